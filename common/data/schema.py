@@ -1,0 +1,110 @@
+"""What a data set's rows hold: its features, their id spaces, and rows in memory."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+PADDING = -1  # in memory, the id of an empty place in a bag or a sequence; mxRec reserves the same key
+
+DENSE_KINDS = ("numeric", "vector")
+ID_KINDS = ("bin", "categorical", "multi", "sequence")
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One input of a model.
+
+    | kind        | holds, per row                                              |
+    |-------------|-------------------------------------------------------------|
+    | numeric     | one float, ready for a network                              |
+    | vector      | `size` floats                                               |
+    | bin         | one id: a numeric feature again, in buckets                 |
+    | categorical | one id                                                      |
+    | multi       | a bag of up to `size` ids                                   |
+    | sequence    | up to `length` events, oldest first, of up to `size` ids each |
+
+    Bags and sequences are padded at the end.
+    """
+
+    name: str
+    kind: str
+    size: int = 1
+    length: int = 1
+    vocabulary: str | None = None  # features that name the same vocabulary share their embeddings
+    pooling: str = "sum"  # how a bag's embeddings become one: "sum" or "mean"
+    target: str | None = None  # of a sequence: the feature that it is the history of
+    history: str | None = None  # of a sequence: sequences that name the same history describe the same events
+
+    @property
+    def width(self) -> int:
+        return self.size * self.length
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The ids `offset` to `offset + size - 1`. All vocabularies of a data set lie in one id space."""
+
+    name: str
+    offset: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Dense features lie side by side in `Rows.dense`, and id features in `Rows.ids`, each in the order given."""
+
+    features: tuple[Feature, ...]
+    vocabularies: tuple[Vocabulary, ...]
+    labels: tuple[str, ...] = ("label",)
+    group: str | None = None  # what `Rows.group` identifies, such as the user; GAUC needs it
+
+    def of_kind(self, *kinds: str) -> tuple[Feature, ...]:
+        return tuple(feature for feature in self.features if feature.kind in kinds)
+
+    @property
+    def dense_width(self) -> int:
+        return sum(feature.width for feature in self.of_kind(*DENSE_KINDS))
+
+    @property
+    def id_width(self) -> int:
+        return sum(feature.width for feature in self.of_kind(*ID_KINDS))
+
+    @property
+    def id_count(self) -> int:
+        """One more than the largest id."""
+        return max((vocabulary.offset + vocabulary.size for vocabulary in self.vocabularies), default=0)
+
+    def columns(self, feature: Feature) -> range:
+        """Where a feature lies in `Rows.dense` or `Rows.ids`."""
+        neighbours = self.of_kind(*(DENSE_KINDS if feature.kind in DENSE_KINDS else ID_KINDS))
+        start = sum(other.width for other in neighbours[: neighbours.index(feature)])
+        return range(start, start + feature.width)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "features": [asdict(feature) for feature in self.features],
+            "vocabularies": [asdict(vocabulary) for vocabulary in self.vocabularies],
+            "labels": list(self.labels),
+            "group": self.group,
+        }
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Schema:
+        return cls(
+            features=tuple(Feature(**feature) for feature in fields["features"]),
+            vocabularies=tuple(Vocabulary(**vocabulary) for vocabulary in fields["vocabularies"]),
+            labels=tuple(fields["labels"]),
+            group=fields["group"],
+        )
+
+
+class Rows(NamedTuple):
+    """n rows, ready for a model."""
+
+    labels: np.ndarray  # float32 [n, len(schema.labels)], 0 or 1
+    dense: np.ndarray  # float32 [n, schema.dense_width]
+    ids: np.ndarray  # int64 [n, schema.id_width], offsets included; PADDING in empty places
+    group: np.ndarray  # int64 [n]; zeros when the schema has no group

@@ -1,0 +1,17 @@
+"""Errors that a user can act on, and the exit statuses of every command."""
+
+EXIT_FAILED = 1
+EXIT_BAD_INPUT = 2
+EXIT_SUSPENDED = 75  # EX_TEMPFAIL: schedulers read it as "run me again"
+
+
+class UserError(Exception):
+    """Bad input or settings. Commands print the message, without a traceback, and exit with 2."""
+
+    exit_status = EXIT_BAD_INPUT
+
+
+class RunError(UserError):
+    """A failure with a known cause that is not the input's fault, such as a full disk. Exits with 1."""
+
+    exit_status = EXIT_FAILED

@@ -1,0 +1,1 @@
+"""The mxRec API on stock TensorFlow, for any CPU."""

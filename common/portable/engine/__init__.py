@@ -1,0 +1,1 @@
+"""Embedding tables in NumPy and Numba. Nothing here imports TensorFlow."""

@@ -1,0 +1,1 @@
+"""Raw files in, prepared data sets out."""

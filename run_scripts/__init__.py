@@ -1,0 +1,1 @@
+"""The `mxzoo` command and the bash launchers."""
