@@ -1,0 +1,54 @@
+"""`mxzoo prepare DATASET RAW... --out DIR`: raw files in, a prepared data set out.
+
+Each data set is a folder here with a `command.py` that has `add_arguments(parser)` and `run(args)`. The first line of
+its docstring is its help. Those modules import their work inside `run`, so that `--help` answers at once.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import sys
+from pathlib import Path
+from types import ModuleType
+
+from common.errors import UserError
+
+
+def _commands() -> dict[str, ModuleType]:
+    folders = sorted(path.parent.name for path in Path(__file__).parent.glob("*/command.py"))
+    return {name.replace("_", "-"): importlib.import_module(f"data_tools.{name}.command") for name in folders}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    subparsers = parser.add_subparsers(dest="dataset", metavar="DATASET", required=True)
+    for name, module in _commands().items():
+        description = (module.__doc__ or "").strip()
+        command = subparsers.add_parser(
+            name,
+            help=description.partition("\n")[0].replace("%", "%%"),
+            description=description,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        command.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder for the data set")
+        module.add_arguments(command)
+
+
+def run(args: argparse.Namespace) -> None:
+    _commands()[args.dataset].run(args)
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="mxzoo prepare", description="Turn raw files into a prepared data set.")
+    add_arguments(parser)
+    try:
+        run(parser.parse_args(argv))
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return error.exit_status
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,41 @@
+"""What happens to a row that cannot be read: an error, or on request an entry in a tally."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from common.errors import UserError
+
+EXAMPLES_KEPT = 5
+
+
+def quoted(text: str) -> str:
+    """A user's value for a message: short, and with control characters escaped."""
+    return repr(text if len(text) <= 40 else text[:40] + "...")
+
+
+@dataclass
+class BadRows:
+    skip: bool = False
+    advice: str = "Mend the row, or pass --skip-bad-rows to leave such rows out."
+    count: int = 0
+    examples: list[str] = field(default_factory=list)
+
+    def add(self, path: Path, line: int, cause: str) -> None:
+        """Raise, or count the row when skipping. The caller then leaves the row out."""
+        unit = "row" if path.suffix.lower() == ".parquet" else "line"
+        message = f"{path}, {unit} {line}: {cause}"
+        if not self.skip:
+            raise UserError(f"{message}. {self.advice}".rstrip())
+        self.count += 1
+        if len(self.examples) < EXAMPLES_KEPT:
+            self.examples.append(message)
+
+    def summary(self) -> str:
+        """What was skipped; empty if nothing was."""
+        if not self.count:
+            return ""
+        heading = f"Skipped {self.count:,} bad row{'s' * (self.count != 1)}"
+        heading += ", among them:" if self.count > len(self.examples) else ":"
+        return "\n  ".join([heading, *self.examples])

@@ -1,0 +1,143 @@
+"""Delimited text cut into cells, each row with the number of its line."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from common.jit import kernel
+from data_tools.text.stream import MAX_LINE_BYTES
+
+NEWLINE, QUOTE, SPACE, TAB = b'\n" \t'
+
+
+class Cells(NamedTuple):
+    """A batch of rows. Cell [i, j] is the UTF-8 text `data[starts[i, j]:ends[i, j]]`, unquoted and trimmed."""
+
+    data: np.ndarray  # uint8
+    starts: np.ndarray  # int32 [n, width]
+    ends: np.ndarray  # int32 [n, width]
+    lines: np.ndarray  # int64 [n]: the line on which each row starts; in Parquet, its number
+    next_line: int  # where the next batch starts
+    position: int  # how many bytes of the file on disk have been read
+
+    def text(self, row: int, column: int) -> str:
+        return self.data[self.starts[row, column] : self.ends[row, column]].tobytes().decode(errors="replace")
+
+    def column(self, index: int) -> pa.Array:
+        """One column as Arrow strings, without nulls."""
+        starts = self.starts[:, index]
+        lengths = self.ends[:, index] - starts
+        offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
+        data = self.data[np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1], dtype=np.int32)]
+        return pa.StringArray.from_buffers(len(starts), pa.py_buffer(offsets), pa.py_buffer(data))
+
+
+class Split(NamedTuple):
+    """Rows of any width. Row i has `widths[i]` cells, which follow those of row i - 1 in `starts` and `ends`."""
+
+    data: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+    widths: np.ndarray
+    lines: np.ndarray
+    next_line: int
+    rest: bytes  # a last row whose quoted cell goes on in the next block
+
+
+def split(text: bytes, separator: str, line: int, final: bool) -> Split:
+    """Cut whole lines into cells, and drop rows in which every cell is empty.
+
+    Quoting follows RFC 4180. A quote that does not enclose a whole cell is an ordinary character.
+    """
+    original = np.frombuffer(text, np.uint8)
+    data, mark = original.copy(), np.frombuffer(separator.encode(), np.uint8)
+    most_rows = np.count_nonzero(data == NEWLINE)
+    most_cells = most_rows + np.count_nonzero(data == mark[0])
+    starts, ends = np.empty((2, most_cells), np.int32)
+    widths, lines = np.empty((2, most_rows), np.int64)
+    rows, cells, used, line = _split(data, mark, line, final, starts, ends, widths, lines)
+    return Split(data, starts[:cells], ends[:cells], widths[:rows], lines[:rows], line, text[used:])
+
+
+@kernel
+def _is_at(data: np.ndarray, at: int, mark: np.ndarray) -> bool:
+    matched = 0
+    while matched < len(mark) and data[at + matched] == mark[matched]:  # the final newline stops this in time
+        matched += 1
+    return matched == len(mark)
+
+
+@kernel
+def _closing_quote(data: np.ndarray, opening: int) -> int:
+    """Where the quote is closed; `len(data)` if it is not."""
+    at = opening + 1
+    while at < len(data) and (data[at] != QUOTE or data[at + 1] == QUOTE):
+        at += 2 if data[at] == QUOTE else 1
+    return at
+
+
+@kernel
+def _split(
+    data: np.ndarray,
+    mark: np.ndarray,
+    line: int,
+    final: bool,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    widths: np.ndarray,
+    lines: np.ndarray,
+) -> tuple[int, int, int, int]:
+    rows = cells = at = 0
+    first = mark[0]
+    while at < len(data):
+        row_at, row_cell, row_line, filled = at, cells, line, 0
+        while True:
+            while data[at] == SPACE and first != SPACE:
+                at += 1
+            start, end = at, -1
+            if data[at] == QUOTE:
+                closing = _closing_quote(data, at)
+                if closing < len(data):
+                    after = closing + 1
+                    while data[after] == SPACE and first != SPACE:
+                        after += 1
+                    if data[after] == NEWLINE or _is_at(data, after, mark):
+                        end = start
+                        at += 1
+                        while at < closing:  # unquote in place
+                            byte = data[at]
+                            data[end] = byte
+                            end += 1
+                            line += byte == NEWLINE
+                            at += 2 if byte == QUOTE else 1
+                        at = after
+                elif not final and closing - row_at < MAX_LINE_BYTES:
+                    return rows, row_cell, row_at, row_line
+            if end < 0:
+                while True:
+                    byte = data[np.uint64(at)]  # unsigned, to spare the test for a negative index
+                    if byte == NEWLINE or (byte == first and (len(mark) == 1 or _is_at(data, at, mark))):
+                        break
+                    at += 1
+                end = at
+            while end > start and (data[end - 1] == SPACE or data[end - 1] == TAB):
+                end -= 1
+            while start < end and (data[start] == SPACE or data[start] == TAB):
+                start += 1
+            starts[cells], ends[cells] = start, end
+            cells += 1
+            filled += end - start
+            if data[at] == NEWLINE:
+                break
+            at += len(mark)
+        at += 1
+        line += 1
+        if filled:
+            widths[rows], lines[rows] = cells - row_cell, row_line
+            rows += 1
+        else:
+            cells = row_cell
+    return rows, cells, at, line

@@ -1,0 +1,70 @@
+"""A file of rows and columns, in delimited text or Parquet, read in batches of cells."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Iterator, Union
+
+import numpy as np
+
+from common.errors import UserError
+from data_tools.text.bad_rows import BadRows
+from data_tools.text.cells import Cells, split
+from data_tools.text.layout import find_layout
+from data_tools.text.parquet import ParquetTable
+from data_tools.text.stream import check_file, read_blocks
+
+
+class TextTable:
+    def __init__(self, path: Path, separator: str | None, header: bool | None) -> None:
+        self.path = path
+        layout = find_layout(path, separator, header)
+        self.separator, self.width, self.names, self.titles, self._first_line, self.sample = layout
+
+    def batches(self, bad_rows: BadRows, from_line: int = 1) -> Iterator[Cells]:
+        """The rows of data, in order; a batch may be empty. Rows of another width go to `bad_rows`.
+
+        To continue an earlier reading, give the `next_line` of its last batch.
+        """
+        line, rest, position = max(from_line, self._first_line), b"", 0
+        for data, block_line, position in read_blocks(self.path):
+            if block_line < line:
+                if block_line + data.count(b"\n") <= line:
+                    continue
+                data = data.split(b"\n", line - block_line)[-1]
+            cells, rest = self._cut(rest + data, line, False, position, bad_rows)
+            line = cells.next_line
+            yield cells
+        if rest:
+            yield self._cut(rest, line, True, position, bad_rows)[0]
+
+    def _cut(self, text: bytes, line: int, final: bool, position: int, bad_rows: BadRows) -> tuple[Cells, bytes]:
+        data, starts, ends, widths, lines, next_line, rest = split(text, self.separator, line, final)
+        fits = widths == self.width
+        if not fits.all():
+            for bad_line, width in zip(lines[~fits].tolist(), widths[~fits].tolist()):
+                cause = f"expected {self.width} fields separated by {self.separator!r}, found {width}"
+                bad_rows.add(self.path, bad_line, cause)
+            kept = np.repeat(fits, widths)
+            starts, ends, lines = starts[kept], ends[kept], lines[fits]
+        shape = (len(lines), self.width)
+        return Cells(data, starts.reshape(shape), ends.reshape(shape), lines, next_line, position), rest
+
+
+Table = Union[TextTable, ParquetTable]
+
+
+def open_table(path: Path, separator: str | None = None, header: bool | None = None) -> Table:
+    """Open a table. What is left as None is found from the first rows.
+
+    A table has `path`, `width`, `names` (None without a header), `sample` (its first rows, as lists of strings),
+    `titles` (the numbers of the lines passed over above it) and `batches()`.
+    """
+    check_file(path)
+    try:
+        with path.open("rb") as file:
+            magic = file.read(5)
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error.strerror}.") from None
+    is_parquet = magic.startswith(b"PAR1") and magic[4:] < b" " and magic[4:] not in b"\t\r\n"
+    return ParquetTable(path) if is_parquet else TextTable(path, separator, header)
