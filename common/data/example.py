@@ -1,0 +1,198 @@
+"""The protocol buffer `tf.train.Example`, as far as the records of a data set use it.
+
+Example  { Features features = 1 }
+Features { repeated Entry feature = 1 }
+Entry    { string key = 1; Feature value = 2 }
+Feature  { oneof { BytesList bytes_list = 1; FloatList float_list = 2; Int64List int64_list = 3 } }
+...List  { repeated value = 1 }, packed or not
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from common.data.tfrecord import FOOTER_BYTES, HEADER_BYTES
+from common.jit import kernel
+
+FEATURES = ("label", "dense_feature", "sparse_feature", "group")
+# The lists that a record may hold: each feature as integers, then `dense_feature` as floats.
+LABELS, DENSE_IDS, IDS, GROUP, DENSE = range(5)
+OK, MALFORMED, TOO_MANY_VALUES, WRONG_TYPE = range(4)
+
+_NAMES = np.array([list(name.encode().ljust(16, b"\0")) for name in FEATURES], np.uint8)
+_NAME_LENGTHS = np.array([len(name) for name in FEATURES])
+
+# A tag is a field's number times 8, plus its wire type.
+_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+_FIELD_1, _FIELD_2, _FIELD_3 = (number * 8 + _DELIMITED for number in (1, 2, 3))
+_BYTES_LIST, _FLOAT_LIST, _INT64_LIST = _FIELD_1, _FIELD_2, _FIELD_3
+
+
+def encode_example(features: dict[str, np.ndarray]) -> bytes:
+    """Serialise float32 and int64 arrays, each flattened row by row."""
+    entries = []
+    for name, values in features.items():
+        if values.dtype == np.float32:
+            kind, packed = _FLOAT_LIST, values.tobytes()
+        else:
+            kind, packed = _INT64_LIST, _pack_varints(values.ravel().view(np.uint64)).tobytes()
+        feature = _delimited(kind, _delimited(_FIELD_1, packed) if packed else b"")
+        entries.append(_delimited(_FIELD_1, _delimited(_FIELD_1, name.encode()) + _delimited(_FIELD_2, feature)))
+    return _delimited(_FIELD_1, b"".join(entries))
+
+
+def _delimited(tag: int, content: bytes) -> bytes:
+    return _pack_varints(np.array([tag, len(content)], np.uint64)).tobytes() + content
+
+
+@kernel
+def _pack_varints(values: np.ndarray) -> np.ndarray:
+    packed = np.empty(10 * len(values), np.uint8)
+    at = 0
+    for value in values:
+        while value >= np.uint64(128):
+            packed[at] = value | np.uint64(128)
+            value >>= np.uint64(7)
+            at += 1
+        packed[at] = value
+        at += 1
+    return packed[:at]
+
+
+@kernel
+def _varint(data: np.ndarray, at: int, end: int) -> tuple[int, int]:
+    """The value at `at` and the position after it, which lies past `end` if the value is malformed."""
+    value = 0
+    for i in range(min(10, end - at)):
+        value |= (data[at + i] & 127) << (7 * i)
+        if data[at + i] < 128:
+            return value, at + i + 1
+    return 0, end + 1
+
+
+@kernel
+def _field(data: np.ndarray, at: int, end: int) -> tuple[int, int, int]:
+    """The tag of the field at `at` and the bounds of its content. The tag is 0 if the field is malformed."""
+    tag, start = _varint(data, at, end)
+    wire_type = tag & 7
+    length = -1
+    if wire_type == _DELIMITED:
+        length, start = _varint(data, start, end)
+    elif wire_type == _VARINT:
+        length = _varint(data, start, end)[1] - start
+    elif wire_type == _FIXED32:
+        length = 4
+    elif wire_type == _FIXED64:
+        length = 8
+    if tag < 8 or length < 0 or length > end - start:
+        return 0, end, end
+    return tag, start, start + length
+
+
+@kernel
+def _unpack_varints(packed: np.ndarray, out: np.ndarray, count: int) -> int:
+    """Append to `out[:count]`. Returns the new count, or a negated status.
+
+    The lengths of ids are unpredictable, so the loop takes a byte at a time and masks instead of branching.
+    """
+    value = shift = 0
+    for i in range(len(packed)):
+        if count >= len(out):
+            return -TOO_MANY_VALUES
+        if shift > 63:
+            return -MALFORMED
+        byte = np.int64(packed[i])
+        value |= (byte & 127) << shift
+        out[np.uint64(count)] = value
+        more = -(byte >> 7)  # all ones while the value goes on
+        value &= more
+        shift = (shift + 7) & more
+        count += 1 + more
+    return -MALFORMED if shift else count
+
+
+@kernel
+def _copy_floats(packed: np.ndarray, out: np.ndarray, count: int) -> int:
+    """As `_unpack_varints`; `out` is the bytes of a float32 array."""
+    if len(packed) % 4:
+        return -MALFORMED
+    free = out[4 * count :]
+    if len(packed) > len(free):
+        return -TOO_MANY_VALUES
+    for i in range(len(packed)):
+        free[i] = packed[i]
+    return count + len(packed) // 4
+
+
+@kernel
+def _entry(data: np.ndarray, at: int, end: int) -> tuple[int, int, int, int]:
+    """An entry's place in FEATURES (-1 if it has none), its kind of list (0 if none, -1 if malformed) and bounds."""
+    feature, kind, list_start, list_stop = -1, 0, 0, 0
+    while at < end:
+        tag, start, at = _field(data, at, end)
+        if tag == 0:
+            return -1, -1, 0, 0
+        if tag == _FIELD_1:
+            feature = -1
+            for known in range(len(_NAMES)):
+                matches = at - start == _NAME_LENGTHS[known]
+                for i in range(at - start if matches else 0):
+                    matches &= data[start + i] == _NAMES[known, i]
+                if matches:
+                    feature = known
+        while tag == _FIELD_2 and start < at:
+            inner, inner_start, start = _field(data, start, at)
+            if inner == 0:
+                return -1, -1, 0, 0
+            if inner == _BYTES_LIST or inner == _FLOAT_LIST or inner == _INT64_LIST:  # noqa: SIM109
+                kind, list_start, list_stop = inner, inner_start, start
+    return feature, kind, list_start, list_stop
+
+
+@kernel
+def decode_examples(
+    data: np.ndarray, bounds: np.ndarray, integers: tuple[np.ndarray, ...], floats: np.ndarray, counts: np.ndarray
+) -> tuple[int, int]:
+    """Decode the records that `read_records` gave. Returns a status, and the record that it applies to.
+
+    Values are appended to `integers`, one int64 array for each of FEATURES, and to `floats`, the bytes of a float32
+    array. `counts` is [records + 1, 5] zeros; row r becomes how many values of each list precede record r.
+    If the array for `group` is empty, that feature is skipped like any unknown one.
+    """
+    for record in range(len(bounds) - 1):
+        before, after = counts[record], counts[record + 1]
+        for i in range(len(after)):
+            after[i] = before[i]
+        at, end = bounds[record] + HEADER_BYTES, bounds[record + 1] - FOOTER_BYTES
+        while at < end:
+            outer, entry_at, at = _field(data, at, end)
+            if outer == 0:
+                return MALFORMED, record
+            while outer == _FIELD_1 and entry_at < at:
+                tag, start, entry_at = _field(data, entry_at, at)
+                if tag == 0:
+                    return MALFORMED, record
+                if tag != _FIELD_1:
+                    continue
+                feature, kind, value_at, list_stop = _entry(data, start, entry_at)
+                if kind < 0:
+                    return MALFORMED, record
+                if feature < 0 or kind == 0 or (feature == GROUP and len(integers[GROUP]) == 0):
+                    continue
+                is_float = kind == _FLOAT_LIST and feature == DENSE_IDS
+                if kind != _INT64_LIST and not is_float:
+                    return WRONG_TYPE, record
+                target = DENSE if is_float else feature
+                count = before[target]  # of two entries with one key, the later counts
+                while value_at < list_stop:
+                    tag, start, value_at = _field(data, value_at, list_stop)
+                    if tag == 0:
+                        return MALFORMED, record
+                    if is_float and (tag == _FIELD_1 or tag == 8 + _FIXED32):
+                        count = _copy_floats(data[start:value_at], floats, count)
+                    elif not is_float and (tag == _FIELD_1 or tag == 8 + _VARINT):
+                        count = _unpack_varints(data[start:value_at], integers[feature], count)
+                    if count < 0:
+                        return -count, record
+                after[target] = count
+    return OK, 0

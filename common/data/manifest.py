@@ -1,0 +1,195 @@
+"""`manifest.json`: what a prepared data set holds. With no times or absolute paths, equal input gives equal bytes."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import asdict, dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import xxhash
+
+from common.data.schema import DENSE_KINDS, ID_KINDS, Schema
+from common.data.tfrecord import MAX_RECORD_BYTES
+from common.errors import UserError
+
+FORMAT_VERSION = 1
+MANIFEST_NAME = "manifest.json"
+ENCODING_DIR = "encoding"
+MAX_MANIFEST_BYTES = 16 << 20
+SPLITS = ("train", "valid", "test")
+REQUIRED_SPLITS = ("train", "test")
+ROWS_PER_RECORD = 1024
+MAX_ROW_VALUES = MAX_RECORD_BYTES // ROWS_PER_RECORD // 10 // 1000 * 1000  # a value takes at most 10 bytes
+
+LOG_PLUS_3 = "log_plus_3"  # x is stored, and ln(max(x, -2) + 3) is read
+SIGNED_LOG1P = "signed_log1p"  # x is stored, and sign(x) ln(1 + |x|) is read
+DENSE_TRANSFORMS = (None, LOG_PLUS_3, SIGNED_LOG1P)
+
+
+@dataclass(frozen=True)
+class PartFile:
+    name: str
+    rows: int
+    bytes: int
+    checksum: str  # XXH3, 64 bits
+
+
+@dataclass(frozen=True)
+class Manifest:
+    kind: str
+    schema: Schema
+    encoding: dict[str, Any] = field(default_factory=dict)  # the data tool's own settings
+    generated: bool = False
+    dense_transform: str | None = None
+    id_shift: int = 0  # what was added to each id before it was stored
+    splits: dict[str, tuple[PartFile, ...]] = field(default_factory=dict)
+    encoding_files: dict[str, str] = field(default_factory=dict)  # checksums, by path within encoding/
+
+    @property
+    def encoding_fingerprint(self) -> str:
+        """Equal for two data sets whose ids and dense values mean the same."""
+        return _fingerprint([self.schema.to_json(), self.encoding, self.encoding_files, self.dense_transform])
+
+    @property
+    def data_fingerprint(self) -> str:
+        """Equal for two data sets that also hold the same rows."""
+        parts = {name: [(part.rows, part.checksum) for part in files] for name, files in self.splits.items()}
+        return _fingerprint([self.encoding_fingerprint, parts])
+
+    def check_encoding_files(self, directory: Path) -> None:
+        """Refuse an encoding folder, or a copy of it, in which a file is missing or has changed."""
+        for name, checksum in self.encoding_files.items():
+            if file_checksum(directory / name) != checksum:
+                raise UserError(f"{directory / name} is corrupt: its checksum is not the one in the manifest")
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "kind": self.kind,
+            "generated": self.generated,
+            "dense_transform": self.dense_transform,
+            "id_shift": self.id_shift,
+            "schema": self.schema.to_json(),
+            "encoding": self.encoding,
+            "encoding_files": self.encoding_files,
+            "splits": {name: [asdict(part) for part in files] for name, files in self.splits.items()},
+        }
+
+    @classmethod
+    def from_json(cls, fields: Any, source: str = "the data set's manifest") -> Manifest:
+        try:
+            version = _typed(_typed(fields, dict, "the top level")["format_version"], int, "format_version")
+            if version > FORMAT_VERSION:
+                raise UserError(
+                    f"{source} has format version {version}, and this mxzoo reads up to {FORMAT_VERSION}; upgrade mxzoo"
+                )
+            _require(version == FORMAT_VERSION, f"there is no format version {version}")
+            manifest = cls(
+                kind=_typed(fields["kind"], str, "kind"),
+                schema=Schema.from_json(_typed(fields["schema"], dict, "schema")),
+                encoding=_typed(fields["encoding"], dict, "encoding"),
+                generated=_typed(fields["generated"], bool, "generated"),
+                dense_transform=fields["dense_transform"],
+                id_shift=_typed(fields["id_shift"], int, "id_shift"),
+                splits={
+                    name: tuple(PartFile(**part) for part in files)
+                    for name, files in _typed(fields["splits"], dict, "splits").items()
+                },
+                encoding_files=_typed(fields["encoding_files"], dict, "encoding_files"),
+            )
+            _check_manifest(manifest)
+        except KeyError as error:
+            raise UserError(f"{source} is not valid: {error} is missing") from None
+        except (TypeError, ValueError) as error:
+            raise UserError(f"{source} is not valid: {error}") from None
+        return manifest
+
+
+def read_manifest(directory: str | Path) -> Manifest:
+    path = Path(directory) / MANIFEST_NAME
+    try:
+        with path.open("rb") as file:
+            text = file.read(MAX_MANIFEST_BYTES + 1)
+        if len(text) > MAX_MANIFEST_BYTES:
+            raise UserError(f"{path} is larger than the limit of {MAX_MANIFEST_BYTES >> 20} MiB for a manifest")
+        fields = json.loads(text)
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON: {error}") from None
+    return Manifest.from_json(fields, str(path))
+
+
+def file_checksum(path: Path) -> str:
+    digest = xxhash.xxh3_64()
+    try:
+        with path.open("rb") as file:
+            for chunk in iter(lambda: file.read(1 << 20), b""):
+                digest.update(chunk)
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+    return digest.hexdigest()
+
+
+def check_schema(schema: Schema) -> None:
+    """Raise ValueError, with the cause, unless records can hold this schema."""
+    _require(len(schema.labels) > 0, "there is no label")
+    for name in (*schema.labels, schema.group or ""):
+        _typed(name, str, "the name of a label or group")
+    for vocabulary in schema.vocabularies:
+        name = _typed(vocabulary.name, str, "the name of a vocabulary")
+        _count(vocabulary.offset, 0, f"the offset of vocabulary {name}")
+        _count(vocabulary.size, 0, f"the size of vocabulary {name}")
+    vocabularies = {None, *(vocabulary.name for vocabulary in schema.vocabularies)}
+    for feature in schema.features:
+        name = _typed(feature.name, str, "the name of a feature")
+        _require(feature.kind in DENSE_KINDS + ID_KINDS, f"feature {name} has the unknown kind {feature.kind!r}")
+        _require(feature.pooling in ("sum", "mean"), f"feature {name} has the unknown pooling {feature.pooling!r}")
+        _require(feature.vocabulary in vocabularies, f"feature {name} names an unknown vocabulary")
+        _count(feature.size, 1, f"the size of feature {name}")
+        _count(feature.length, 1, f"the length of feature {name}")
+    values = len(schema.labels) + schema.dense_width + schema.id_width
+    _require(values <= MAX_ROW_VALUES, f"a row has {values:,} values, and the limit is {MAX_ROW_VALUES:,}")
+
+
+def _check_manifest(manifest: Manifest) -> None:
+    check_schema(manifest.schema)
+    _require(manifest.dense_transform in DENSE_TRANSFORMS, f"unknown dense_transform {manifest.dense_transform!r}")
+    _require(manifest.id_shift in (0, 1), "id_shift must be 0 or 1")
+    for name in manifest.encoding_files:
+        _require(_stays_inside(name), f"the encoding file {name!r} lies outside the data set")
+    for split, files in manifest.splits.items():
+        _require(split in SPLITS, f"unknown split {split!r}")
+        _require(len(files) > 0, f"the {split} split has no files")
+        for part in files:
+            plain = re.fullmatch(r"[^/\0]+\.tfrecords?", _typed(part.name, str, "the name of a file"))
+            _require(bool(plain), f"{part.name!r} is not the name of a record file")
+            _count(part.rows, 1, f"the row count of {split}/{part.name}")
+            _count(part.bytes, part.rows, f"the size of {split}/{part.name}")
+            _typed(part.checksum, str, f"the checksum of {split}/{part.name}")
+
+
+def _stays_inside(name: str) -> bool:
+    path = PurePosixPath(name)
+    return not path.is_absolute() and ".." not in path.parts and "\0" not in name
+
+
+def _require(condition: bool, cause: str) -> None:
+    if not condition:
+        raise ValueError(cause)
+
+
+def _typed(value: Any, kind: type, what: str) -> Any:
+    _require(type(value) is kind, f"{what} must be of type {kind.__name__}, not {type(value).__name__}")
+    return value
+
+
+def _count(value: Any, minimum: int, what: str) -> None:
+    _require(minimum <= _typed(value, int, what) < 1 << 63, f"{what} is out of range: {value}")
+
+
+def _fingerprint(value: Any) -> str:
+    # The round trip turns every key into a string, so a manifest sorts as it will after it has been stored.
+    return xxhash.xxh3_128_hexdigest(json.dumps(json.loads(json.dumps(value)), sort_keys=True).encode())

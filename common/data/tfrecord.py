@@ -1,0 +1,164 @@
+"""TFRecord framing. A record is its length (8 bytes), the length's checksum (4), a payload and its checksum (4)."""
+
+from __future__ import annotations
+
+import os
+import struct
+from pathlib import Path
+
+import numpy as np
+
+from common.errors import UserError
+from common.jit import kernel
+
+HEADER_BYTES = 12
+FOOTER_BYTES = 4
+MAX_RECORD_BYTES = 256 << 20
+
+_SCAN_BYTES = 1 << 20
+_LONG_RECORD_BYTES = 16 << 10  # beyond this, a seek to each header beats reading the file through
+
+_OK, _BAD_HEADER, _OVERSIZED, _TRUNCATED, _BAD_PAYLOAD = range(5)
+_CAUSES = {
+    _BAD_HEADER: "has a corrupt header; the file is damaged, compressed, or not a TFRecord file",
+    _OVERSIZED: f"is larger than the limit of {MAX_RECORD_BYTES >> 20} MiB for one record",
+    _TRUNCATED: "is truncated",
+    _BAD_PAYLOAD: "is corrupt: its checksum does not match",
+}
+
+
+def _crc_tables() -> np.ndarray:
+    """Row k holds the CRC32C of each byte followed by k zero bytes."""
+    crc = np.arange(256, dtype=np.uint32)
+    tables = []
+    for _ in range(8):
+        for _ in range(8):
+            crc = (crc >> 1) ^ ((crc & 1) * np.uint32(0x82F63B78))
+        tables.append(crc)
+    return np.array(tables, dtype=np.uint32)
+
+
+_CRC = _crc_tables()
+
+
+@kernel
+def _uint32(data: np.ndarray, start: int) -> np.int64:
+    value = np.int64(0)
+    for i in range(4):
+        value |= np.int64(data[np.uint64(start + i)]) << (8 * i)  # an unsigned index spares the wrap-around check
+    return value
+
+
+@kernel
+def _checksum(data: np.ndarray) -> np.int64:
+    """TensorFlow's masked CRC32C, eight bytes at a time."""
+    crc = np.int64(0xFFFFFFFF)
+    whole = len(data) & ~7
+    for at in range(0, whole, 8):
+        low, high = _uint32(data, at) ^ crc, _uint32(data, at + 4)
+        crc = np.int64(0)
+        for i in range(4):
+            crc ^= _CRC[7 - i, (low >> (8 * i)) & 255] ^ _CRC[3 - i, (high >> (8 * i)) & 255]
+    for at in range(whole, len(data)):
+        crc = _CRC[0, (crc ^ data[at]) & 255] ^ (crc >> 8)
+    crc ^= 0xFFFFFFFF
+    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+@kernel
+def _follow_headers(data: np.ndarray, bounds: np.ndarray) -> tuple[int, int]:
+    """Write where each record whose header lies in `data` ends to `bounds[1:]`. Returns a status and their number."""
+    count = 0
+    at = bounds[0] = 0
+    while at + HEADER_BYTES <= len(data):
+        if _checksum(data[at : at + 8]) != _uint32(data, at + 8):
+            return _BAD_HEADER, count
+        length = _uint32(data, at)
+        if length > MAX_RECORD_BYTES or _uint32(data, at + 4):
+            return _OVERSIZED, count
+        at += HEADER_BYTES + length + FOOTER_BYTES
+        count += 1
+        bounds[count] = at
+    return _OK, count
+
+
+@kernel
+def _check_records(data: np.ndarray, bounds: np.ndarray) -> tuple[int, int]:
+    """As `_follow_headers`, but `data` must be whole records with the right checksums."""
+    status, count = _follow_headers(data, bounds)
+    if status != _OK:
+        return status, count
+    if bounds[count] != len(data):
+        return _TRUNCATED, count - 1 if bounds[count] > len(data) else count
+    for record in range(count):
+        end = bounds[record + 1] - FOOTER_BYTES
+        if _checksum(data[bounds[record] + HEADER_BYTES : end]) != _uint32(data, end):
+            return _BAD_PAYLOAD, record
+    return _OK, count
+
+
+def frame(payload: bytes) -> bytes:
+    length = struct.pack("<Q", len(payload))
+    length_sum, payload_sum = (struct.pack("<I", _checksum(np.frombuffer(x, np.uint8))) for x in (length, payload))
+    return b"".join((length, length_sum, payload, payload_sum))
+
+
+def read_bytes(path: Path, start: int, count: int) -> np.ndarray:
+    """Up to `count` bytes. No file stays open, and unlike a mapping, a file that shrinks cannot end the process."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return np.frombuffer(os.pread(descriptor, count, start), np.uint8)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_records(path: Path, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+    """The checked bytes of the records between two offsets, and the n + 1 bounds of the n records within them."""
+    if stop - start > HEADER_BYTES + MAX_RECORD_BYTES + FOOTER_BYTES:
+        raise UserError(f"{path}: the block of records at byte {start} {_CAUSES[_OVERSIZED]}")
+    data = read_bytes(path, start, stop - start)
+    bounds = _room_for_bounds(data)
+    status, count = _check_records(data, bounds)
+    if status != _OK or len(data) < stop - start:
+        raise _bad_record(path, start + bounds[count], status or _TRUNCATED)
+    return data, bounds[: count + 1]
+
+
+def first_record_end(path: Path) -> int:
+    header = read_bytes(path, 0, HEADER_BYTES)
+    bounds = _room_for_bounds(header)
+    status, count = _follow_headers(header, bounds)
+    if not count:
+        raise _bad_record(path, 0, status or _TRUNCATED)
+    return int(bounds[1])
+
+
+def index_blocks(path: Path, size: int, records_per_block: int) -> tuple[np.ndarray, int]:
+    """The offsets of the blocks of a file, followed by its size; and the number of its records."""
+    offsets = []
+    at = records = 0
+    chunk = HEADER_BYTES
+    while at < size:
+        data = read_bytes(path, at, chunk)
+        bounds = _room_for_bounds(data)
+        status, count = _follow_headers(data, bounds)
+        if status != _OK or not count:
+            raise _bad_record(path, at + bounds[count], status or _TRUNCATED)
+        if at + bounds[count] > size:
+            raise _bad_record(path, at + bounds[count - 1], _TRUNCATED)
+        offsets.append(at + bounds[-records % records_per_block : count : records_per_block])
+        at += int(bounds[count])
+        records += count
+        chunk = HEADER_BYTES if bounds[count] > count * _LONG_RECORD_BYTES else _SCAN_BYTES
+    return np.concatenate([*offsets, np.array([size])]), records
+
+
+def _room_for_bounds(data: np.ndarray) -> np.ndarray:
+    return np.empty(len(data) // (HEADER_BYTES + FOOTER_BYTES) + 2, np.int64)
+
+
+def _bad_record(path: Path, offset: int, status: int) -> UserError:
+    return UserError(f"{path}: the record at byte {offset} {_CAUSES[status]}")

@@ -1,0 +1,240 @@
+"""Write a prepared data set."""
+
+from __future__ import annotations
+
+import errno
+import json
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Iterator
+
+import numpy as np
+import xxhash
+
+from common.data import manifest as fmt
+from common.data.manifest import Manifest, PartFile
+from common.data.records import Layout, allocate_rows, slice_rows
+from common.data.schema import Rows, Schema
+from common.data.staging import Staging, sync
+from common.errors import RunError, UserError
+
+ROWS_PER_FILE = 1000 * fmt.ROWS_PER_RECORD
+BYTES_PER_FILE = 256 << 20
+
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+
+
+class DatasetWriter:
+    """Builds a data set aside; only `commit` makes `out_dir` appear.
+
+        with DatasetWriter(out_dir, kind="criteo") as writer:
+            writer.start(schema)
+            writer.write("train", rows)
+            writer.write("test", more_rows)
+            writer.commit(encoding={})
+
+    `job` is JSON that identifies the inputs and options. With it, the work outlives a kill, Ctrl-C or a full disk:
+    a later writer with an equal job finds `encoding_dir` and `scratch_dir` as they were left, half-written files
+    included, and takes each split's rows from `rows_done(split)` on. A UserError within the block discards the work.
+    """
+
+    def __init__(
+        self, out_dir: str | Path, *, kind: str, job: dict[str, Any] | None = None, rows_per_file: int = ROWS_PER_FILE
+    ) -> None:
+        if rows_per_file < 1:
+            raise UserError(f"rows per file must be at least 1, not {rows_per_file}")
+        self._out_dir = Path(out_dir).resolve()
+        self._kind = kind
+        self._rows_per_file = rows_per_file
+        self._job = None if job is None else [fmt.FORMAT_VERSION, kind, rows_per_file, job]
+        self._finished: dict[str, list[PartFile]] = {split: [] for split in fmt.SPLITS}
+        self._layout_fingerprint: str | None = None
+        self._streams: dict[str, _SplitStream] = {}
+        self._committed = False
+
+    def __enter__(self) -> DatasetWriter:
+        with self._reporting():
+            self._staging = Staging(self._out_dir)
+            self.encoding_dir = self._staging.result / fmt.ENCODING_DIR
+            self.scratch_dir = self._staging.scratch
+            try:
+                if not self._resume():
+                    self._staging.clear()
+                    self.encoding_dir.mkdir(parents=True)
+                    self.scratch_dir.mkdir()
+                    self._save_progress()
+            except BaseException:
+                self._staging.release()
+                raise
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        bad_input = isinstance(error, UserError) and not isinstance(error, RunError)
+        if self._job is None or self._committed or bad_input:
+            self._staging.remove()
+        else:
+            self._staging.release()
+        if isinstance(error, OSError) and error.errno in _DISK_FULL:  # met by the data tool's own files
+            raise self._write_error(error) from None
+
+    def start(self, schema: Schema, dense_transform: str | None = None) -> None:
+        """With a `dense_transform`, `write` takes raw values, and the reader applies it."""
+        # Shifted, PADDING takes one byte instead of ten. LOG_PLUS_3 marks the layout of upstream's DCNv2, whose bags
+        # are always full, and whose trainer needs the ids as they are.
+        padded = bool(schema.of_kind("multi", "sequence")) and dense_transform != fmt.LOG_PLUS_3
+        draft = Manifest(self._kind, schema, dense_transform=dense_transform, id_shift=int(padded))
+        self._draft = Manifest.from_json(draft.to_json(), "the data set")
+        if self._layout_fingerprint not in (None, draft.encoding_fingerprint) and any(self._finished.values()):
+            raise UserError(f"the input has changed since preparing {self._out_dir} was interrupted; run this again")
+        self._layout_fingerprint = draft.encoding_fingerprint
+        layout = Layout(schema, dense_transform, draft.id_shift)
+        self._streams = {
+            split: _SplitStream(self._staging.result / split, layout, files, self._rows_per_file)
+            for split, files in self._finished.items()
+        }
+
+    def rows_done(self, split: str) -> int:
+        """How many rows the split's finished files hold."""
+        return sum(part.rows for part in self._finished[split])
+
+    def write(self, split: str, rows: Rows) -> None:
+        stream = self._streams[split]
+        _check_rows(rows, self._draft.schema, split, stream.rows)
+        with self._reporting():
+            for _ in stream.write(rows):
+                self._save_progress()
+
+    def commit(self, encoding: dict[str, Any], generated: bool = False) -> Manifest:
+        for split in fmt.REQUIRED_SPLITS:
+            if split not in self._streams or not self._streams[split].rows:
+                raise UserError(f"the {split} split of {self._out_dir} would have no rows")
+        with self._reporting():
+            for stream in self._streams.values():
+                stream.finish_file()
+            files = sorted(path for path in self.encoding_dir.rglob("*") if path.is_file())
+            manifest = replace(
+                self._draft,
+                encoding=encoding,
+                generated=generated,
+                splits={split: tuple(parts) for split, parts in self._finished.items() if parts},
+                encoding_files={str(path.relative_to(self.encoding_dir)): fmt.file_checksum(path) for path in files},
+            )
+            (self._staging.result / fmt.MANIFEST_NAME).write_text(json.dumps(manifest.to_json(), indent=1) + "\n")
+            manifest = fmt.read_manifest(self._staging.result)  # never publish what cannot be opened
+            self._staging.publish()
+        self._committed = True
+        return manifest
+
+    def _resume(self) -> bool:
+        progress = None if self._job is None else self._staging.load(self._job)
+        if progress is None or not self.encoding_dir.is_dir() or not self.scratch_dir.is_dir():
+            return False
+        self._layout_fingerprint = progress["layout"]
+        for split, kept in self._finished.items():
+            present = {path.name: path for path in (self._staging.result / split).glob("*")}
+            for part in (PartFile(**fields) for fields in progress["files"][split]):
+                if part.name not in present or present[part.name].stat().st_size != part.bytes:
+                    break
+                kept.append(part)
+                del present[part.name]
+            for unfinished in present.values():
+                unfinished.unlink()
+        return True
+
+    def _save_progress(self) -> None:
+        if self._job is not None:
+            files = {split: [asdict(part) for part in parts] for split, parts in self._finished.items()}
+            self._staging.save(self._job, {"layout": self._layout_fingerprint, "files": files})
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise self._write_error(error) from None
+
+    def _write_error(self, error: OSError) -> UserError:
+        if error.errno in _DISK_FULL:
+            advice = "free some space, then run the same command again"
+            return RunError(f"cannot write {self._out_dir}: the disk is full ({error.strerror}); {advice}")
+        bad_path = isinstance(error, (PermissionError, NotADirectoryError, FileExistsError))
+        return (UserError if bad_path else RunError)(f"cannot write {self._out_dir}: {error}")
+
+
+class _SplitStream:
+    """Cuts a split's rows into records and files, at places that do not depend on how the rows arrive."""
+
+    def __init__(self, directory: Path, layout: Layout, finished: list[PartFile], rows_per_file: int) -> None:
+        self._directory = directory
+        self._layout = layout
+        self._finished = finished
+        self._rows_per_file = rows_per_file
+        self._record = allocate_rows(layout.schema, fmt.ROWS_PER_RECORD)
+        self._record_rows = self._file_rows = self._file_bytes = 0
+        self._digest = xxhash.xxh3_64()
+        self.rows = sum(part.rows for part in finished)
+
+    @property
+    def _path(self) -> Path:
+        return self._directory / f"part-{len(self._finished):05}.tfrecord"
+
+    def write(self, rows: Rows) -> Iterator[None]:
+        """Yields whenever a file is finished."""
+        while len(rows.labels):
+            capacity = min(fmt.ROWS_PER_RECORD, self._rows_per_file - self._file_rows)
+            count = min(len(rows.labels), capacity - self._record_rows)
+            for buffer, values in zip(self._record, rows):
+                buffer[self._record_rows : self._record_rows + count] = values[:count]
+            rows = slice_rows(rows, count, None)
+            self._record_rows += count
+            self.rows += count
+            if self._record_rows == capacity:
+                self._flush_record()
+                if self._file_rows == self._rows_per_file or self._file_bytes >= BYTES_PER_FILE:
+                    self.finish_file()
+                    yield
+
+    def finish_file(self) -> None:
+        if self._record_rows:
+            self._flush_record()
+        if self._file_rows:
+            sync(self._path)
+            self._finished.append(
+                PartFile(self._path.name, self._file_rows, self._file_bytes, self._digest.hexdigest())
+            )
+            self._file_rows = self._file_bytes = 0
+            self._digest.reset()
+
+    def _flush_record(self) -> None:
+        record = self._layout.encode(slice_rows(self._record, 0, self._record_rows))
+        self._directory.mkdir(exist_ok=True)
+        with self._path.open("ab") as file:
+            file.write(record)
+        self._digest.update(record)
+        self._file_rows += self._record_rows
+        self._file_bytes += len(record)
+        self._record_rows = 0
+
+
+def _check_rows(rows: Rows, schema: Schema, split: str, first_row: int) -> None:
+    count = len(rows.labels)
+    for name, values, model in zip(Rows._fields, rows, allocate_rows(schema, 0)):
+        if values.shape != (count, *model.shape[1:]):
+            raise ValueError(f"{name} has shape {values.shape}, and the schema needs {(count, *model.shape[1:])}")
+    with np.errstate(over="ignore"):
+        finite = np.isfinite(rows.dense.astype(np.float32, copy=False))
+    if not finite.all():
+        row, column = np.argwhere(~finite)[0]
+        name = next(f.name for f in schema.of_kind("numeric", "vector") if column in schema.columns(f))
+        raise UserError(
+            f"row {first_row + row + 1} of the {split} split: {name} is {rows.dense[row, column]}, not a finite float32"
+        )
+    binary = (rows.labels == 0) | (rows.labels == 1)
+    if not binary.all():
+        row, column = np.argwhere(~binary)[0]
+        raise UserError(
+            f"row {first_row + row + 1} of the {split} split: "
+            f"{schema.labels[column]} is {rows.labels[row, column]}, not 0 or 1"
+        )
