@@ -1,0 +1,65 @@
+"""Which columns of a table hold Criteo's label, counts and categories."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from common.errors import UserError
+from data_tools.criteo.rows import CATEGORY_NAMES, COUNT_NAMES
+from data_tools.text.table import Table
+
+FEATURE_NAMES = COUNT_NAMES + CATEGORY_NAMES
+NO_LABEL = -1
+
+_LABEL_NAMES = ("label", "labels", "click", "clicked", "target", "y")
+_ID_NAMES = ("id", "index", "rowid", "unnamed0", "")
+
+
+def find_columns(table: Table) -> np.ndarray:
+    """The column of the label, or NO_LABEL, then those of I1 to C26: by name where possible, else by position."""
+    names = [re.sub(r"[\W_]", "", name).lower() for name in table.names or ()]
+    wanted = [name.lower() for name in FEATURE_NAMES]
+    # Spark's _c0, _c1, ... look like Criteo's names, and numbering from I0 or C0 shifts their meaning.
+    by_name = "i1" in names and "c1" in names and "i0" not in names and "c0" not in names
+    return np.array(_by_name(table, names, wanted) if by_name else _by_position(table, names))
+
+
+def labelled_columns(table: Table) -> np.ndarray:
+    columns = find_columns(table)
+    if columns[0] == NO_LABEL:
+        raise UserError(
+            f"{table.path} has no label column, so nothing can be learnt from it. `mxzoo predict` scores such rows."
+        )
+    return columns
+
+
+def _by_name(table: Table, names: list[str], wanted: list[str]) -> list[int]:
+    for name in (*wanted, "label"):
+        if names.count(name) > 1:
+            raise UserError(f"{table.path}: the header names {name.capitalize()} more than once.")
+    absent = [name.upper() for name in wanted if name not in names]
+    if absent:
+        raise UserError(f"{table.path}: the header lacks {', '.join(absent)}.")
+    label = next((names.index(name) for name in _LABEL_NAMES if name in names), NO_LABEL)
+    return [label, *map(names.index, wanted)]
+
+
+def _by_position(table: Table, names: list[str]) -> list[int]:
+    width, features = table.width, len(FEATURE_NAMES)
+    # A separator at the end of every line adds an empty column.
+    if width > features + 1 and not any(names[-1:]) and not any(row[-1] for row in table.sample):
+        width -= _is_label(table, 0) or width > features + 2
+    first = width - features
+    if first not in (0, 1, 2):
+        raise UserError(
+            f"{table.path} has {table.width} column{'s' * (table.width != 1)}, where Criteo has 40: a label, 13 counts "
+            "and 26 categories. For other tables, use `mxzoo prepare table`."
+        )
+    only_id = first == 1 and bool(names) and names[0] in _ID_NAMES
+    return [NO_LABEL if only_id else first - 1, *range(first, width)]
+
+
+def _is_label(table: Table, column: int) -> bool:
+    return all(row[column] in ("0", "1") for row in table.sample)

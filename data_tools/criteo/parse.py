@@ -1,0 +1,169 @@
+"""Cells of text to raw Criteo rows.
+
+A kernel reads the usual spellings. The rare cell that it declines goes to Python, which reads it or says what is wrong.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from pathlib import Path
+from typing import Iterator
+
+import numpy as np
+
+from common.jit import kernel
+from data_tools.criteo.columns import FEATURE_NAMES, NO_LABEL, find_columns, labelled_columns
+from data_tools.criteo.rows import NUM_CATEGORIES, NUM_COUNTS, RAW_ROW
+from data_tools.text.bad_rows import BadRows, quoted
+from data_tools.text.cells import Cells
+from data_tools.text.table import Table
+
+LARGEST_COUNT = float(np.finfo(np.float32).max)
+MINUS, POINT, COMMA, ZERO = b"-.,0"
+
+_HEX_DIGITS = np.full(256, 16, np.uint8)
+_HEX_DIGITS[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
+# How R, pandas, databases and spreadsheets write a missing value. None of them is valid hex.
+_MISSING_WORDS = np.array([int.from_bytes(word, "big") for word in b"na nan n/a #n/a <na> null none \\n".split()])
+_NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}(([ '’\u00a0\u202f][0-9]{3})+|(,[0-9]{3}){2,}|(\.[0-9]{3}){2,})")  # noqa: RUF001
+
+
+def read_rows(
+    table: Table, bad_rows: BadRows, labelled: bool, from_line: int = 1
+) -> Iterator[tuple[np.ndarray, Cells]]:
+    """Arrays of RAW_ROW, each with the batch that it came from. Unless `labelled`, an absent label reads as 0."""
+    columns = labelled_columns(table) if labelled else find_columns(table)
+    for cells in table.batches(bad_rows, from_line):
+        rows = np.zeros(len(cells.lines), RAW_ROW)
+        declined = np.zeros(len(rows), np.int64)
+        _parse(cells.data, cells.starts, cells.ends, columns, labelled, rows, declined)
+        bad = [
+            row
+            for row in np.flatnonzero(declined)
+            if not _mend(table.path, cells, columns, rows, row, declined, bad_rows)
+        ]
+        yield np.delete(rows, bad) if bad else rows, cells
+
+
+def _mend(
+    path: Path, cells: Cells, columns: np.ndarray, rows: np.ndarray, row: int, declined: np.ndarray, bad_rows: BadRows
+) -> bool:
+    for field, name in enumerate(("the label", *FEATURE_NAMES)):
+        if int(declined[row]) >> field & 1:
+            text = cells.text(row, columns[field])
+            try:
+                if field == 0:
+                    rows["label"][row] = _label(text)
+                elif field <= NUM_COUNTS:
+                    rows["counts"][row, field - 1] = _count(text)
+                else:
+                    raise ValueError(_why_no_token(text))
+            except ValueError as cause:
+                bad_rows.add(path, cells.lines[row], f"{name} is {quoted(text)}, {cause}")
+                return False
+    return True
+
+
+def _label(text: str) -> float:
+    value = float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else {"false": 0, "true": 1}.get(text.lower())
+    if value not in (0, 1):
+        raise ValueError("not 0 or 1")
+    return float(value == 1)
+
+
+def _count(text: str) -> float:
+    text = text.replace("\u2212", "-").strip()
+    if _THOUSANDS.fullmatch(text):
+        raise ValueError("in which the mark could separate either thousands or decimals; write digits only")
+    if _GROUPED.fullmatch(text):
+        text = re.sub(r"[^-0-9]", "", text)
+    if not _NUMBER.fullmatch(text):
+        raise ValueError("not a number")
+    value = float(text.replace(",", "."))
+    if abs(value) > LARGEST_COUNT:
+        raise ValueError("too large for a count")
+    if value != math.floor(value):
+        raise ValueError("not a whole number (for values that are already scaled, use `mxzoo prepare table`)")
+    return value
+
+
+def _why_no_token(text: str) -> str:
+    if _NUMBER.fullmatch(text) and not text.isdigit():
+        return "not a hash: a spreadsheet may have taken it for a number, so export the column as text"
+    return "not a hash of up to 8 hex digits"
+
+
+@kernel
+def _is_missing(data: np.ndarray, start: int, end: int) -> bool:
+    if end - start > 4:
+        return False
+    word = 0
+    for at in range(start, end):
+        word = word << 8 | (data[at] + 32 if 65 <= data[at] <= 90 else data[at])  # in lower case
+    return start == end or (word == _MISSING_WORDS).any()
+
+
+@kernel
+def _whole_number(data: np.ndarray, start: int, end: int) -> float:
+    """The value of `260`, `-1` or `260.0`; NaN for anything else."""
+    if start == end:
+        return np.nan
+    first = start + (data[start] == MINUS)
+    at, value = first, 0
+    while at < end and ZERO <= data[np.uint64(at)] <= ZERO + 9:
+        value = 10 * value + data[np.uint64(at)] - ZERO
+        at += 1
+    if not 0 < at - first <= 18:
+        return np.nan
+    if at < end:
+        if (data[at] != POINT and data[at] != COMMA) or end - at == 4:  # 1.000 may be a thousand
+            return np.nan
+        for decimal in range(at + 1, end):
+            if data[decimal] != ZERO:
+                return np.nan
+    return float(-value if first > start else value)
+
+
+@kernel
+def _parse(
+    data: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    columns: np.ndarray,
+    labelled: bool,
+    rows: np.ndarray,
+    declined: np.ndarray,
+) -> None:
+    """Fill `rows`, and set bit f of `declined` where field f could not be read."""
+    for i in range(len(rows)):
+        row = rows[i]
+        if columns[0] != NO_LABEL:
+            start, end = starts[i, columns[0]], ends[i, columns[0]]
+            label = _whole_number(data, start, end)
+            if label == 0 or label == 1:
+                row.label = label == 1
+            elif labelled or not _is_missing(data, start, end):
+                declined[i] |= 1
+        for j in range(NUM_COUNTS):
+            start, end = starts[i, columns[1 + j]], ends[i, columns[1 + j]]
+            count = _whole_number(data, start, end)
+            row.counts[j] = count
+            if start < end and np.isnan(count) and not _is_missing(data, start, end):
+                declined[i] |= 2 << j
+        for j in range(NUM_CATEGORIES):
+            field = 1 + NUM_COUNTS + j
+            start, end = starts[i, columns[field]], ends[i, columns[field]]
+            token = digits = 0
+            for at in range(start, end):  # by value, so a hash that has lost its leading zeros is still itself
+                digit = _HEX_DIGITS[data[np.uint64(at)]]
+                token = token << 4 | digit
+                digits |= digit
+            if digits < 16 and 0 < end - start <= 8:
+                row.tokens[j] = token
+            elif start == end or _is_missing(data, start, end):
+                row.missing |= 1 << j
+            else:
+                declined[i] |= 1 << field

@@ -1,0 +1,65 @@
+"""Cutting rows, in their order, into train, valid and test, and writing them."""
+
+from __future__ import annotations
+
+from typing import Callable, Iterable, NamedTuple, Sequence
+
+from common.data.manifest import Manifest
+from common.data.schema import Rows
+from common.data.writer import DatasetWriter
+from common.errors import UserError
+from data_tools.criteo.options import DEFAULT_TEST_FRACTION
+from data_tools.progress import Progress
+
+
+class Fractions(NamedTuple):
+    test: float | None = None
+    valid: float = 0.0
+
+    def check(self) -> None:
+        """Refuse what no number of rows could satisfy, before any are read."""
+        test = DEFAULT_TEST_FRACTION if self.test is None else self.test
+        if test <= 0:
+            raise UserError("--test-fraction must be more than 0: every data set has a test split.")
+        if test + self.valid >= 1:
+            raise UserError(f"--test-fraction {test} and --valid-fraction {self.valid} leave no rows to train on.")
+
+    def cut(self, day_ends: Sequence[int]) -> dict[str, range]:
+        """`day_ends` is the row count after each day. Unless told otherwise, the last of several days is the test."""
+        rows = day_ends[-1]
+        if self.test is None and len(day_ends) > 1:
+            test = day_ends[-2]
+        else:
+            test = rows - round(rows * (DEFAULT_TEST_FRACTION if self.test is None else self.test))
+        valid = test - round(rows * self.valid)
+        splits = {"train": range(valid), "valid": range(valid, test), "test": range(test, rows)}
+        if not self.valid:
+            del splits["valid"]
+        for name, span in splits.items():
+            if not span:
+                raise UserError(
+                    f"the {name} split would be empty: the input has {rows:,} row{'s' * (rows != 1)}. "
+                    "Bring more rows, or change --test-fraction and --valid-fraction."
+                )
+        return splits
+
+
+def write_splits(
+    writer: DatasetWriter,
+    splits: dict[str, range],
+    read: Callable[[int, int], Iterable[Rows]],
+    release: Callable[[int], None] | None = None,
+) -> None:
+    """Write the rows that the writer does not have yet. `release(n)` hears when the first n are safe on disk."""
+    with Progress("Writing", splits["test"].stop, done=sum(map(writer.rows_done, splits))) as progress:
+        for name, span in splits.items():
+            for rows in read(span.start + writer.rows_done(name), span.stop):
+                writer.write(name, rows)
+                progress.advance(len(rows.labels))
+                if release:
+                    release(writer.rows_done("train"))
+
+
+def describe(manifest: Manifest) -> str:
+    rows = ", ".join(f"{sum(part.rows for part in parts):,} {name}" for name, parts in manifest.splits.items())
+    return f"{rows} rows; {manifest.schema.id_width} ids a row, out of {manifest.schema.id_count:,}"

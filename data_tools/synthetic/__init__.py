@@ -1,0 +1,1 @@
+"""Generated rows in Criteo's format, for trying things out without a download."""

@@ -1,0 +1,24 @@
+"""Generated rows in Criteo's format, with skewed ids and a planted signal; needs no files."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from data_tools.criteo.options import add_split_arguments, positive_integer
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--rows", type=positive_integer, default=200_000, metavar="N", help="default: %(default)s")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: %(default)s")
+    parser.add_argument(
+        "--raw-out", type=Path, metavar="FILE", help="also write the rows as Criteo text, to try `mxzoo predict` on"
+    )
+    add_split_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from data_tools.criteo.splits import Fractions
+    from data_tools.synthetic.prepare import prepare
+
+    prepare(args.out, args.rows, args.seed, Fractions(args.test_fraction, args.valid_fraction), args.raw_out)
