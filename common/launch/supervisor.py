@@ -1,0 +1,162 @@
+"""Running mpirun so that a job can be suspended, ends as a whole, and has a true exit status.
+
+Left to itself, mpirun answers SIGTERM or Ctrl-C by killing the ranks a second later. So it runs in a session of its
+own with SIGTERM blocked, and the launcher turns each request to suspend into SIGUSR1, which mpirun passes on.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import select
+import signal
+import subprocess
+import time
+from typing import BinaryIO
+
+from common.errors import EXIT_BAD_INPUT, EXIT_SUSPENDED
+from common.launch.keeper import SUSPEND_SIGNALS, signal_on_parent_death
+from common.launch.mpirun import Launch, plan_launch
+from common.launch.output import STDERR, STDOUT, Relay, Report
+
+_END_JOB = signal.SIGHUP  # mpirun kills the ranks and removes its temporary files
+_PATIENCE_SECONDS = 10  # for mpirun to do so; it sometimes hangs
+_ECHO_SECONDS = 0.25  # `timeout` and `sudo` deliver one Ctrl-C twice
+_POLL_SECONDS = 0.1
+
+
+def start_ranks(command: list[str], ranks: int) -> int:
+    """Run `command` as `ranks` ranks on this host, and return the job's exit status. Call from the main thread."""
+    return supervise(plan_launch(command, ranks))
+
+
+def supervise(launch: Launch, log: BinaryIO | None = None) -> int:
+    """Run the job to its end and return its exit status. An unbuffered `log` gets a copy of the output."""
+    signals: list[tuple[int, float]] = []
+    handlers = {
+        number: signal.signal(number, lambda number, _: signals.append((number, time.monotonic())))
+        for number in SUSPEND_SIGNALS
+    }
+    try:
+        return _Job(launch, Relay(log)).wait(signals)
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+def _prepare_mpirun() -> None:
+    signal_on_parent_death(_END_JOB)
+    signal.signal(_END_JOB, signal.SIG_DFL)  # nohup ignores it
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # schedulers send it to every process of a job
+
+
+class _Job:
+    def __init__(self, launch: Launch, relay: Relay) -> None:
+        self._relay = relay
+        self._unstarted = launch.ranks
+        self._suspending = False
+        self._first_interrupt = math.inf
+        self._status: int | None = None  # set by the first thing that ends the job early
+        self._suspended_ranks = 0
+        self._deadline = math.inf
+        self._mpirun = subprocess.Popen(
+            launch.command,
+            env={**os.environ, **launch.environment},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+            preexec_fn=_prepare_mpirun,
+        )
+
+    def wait(self, signals: list[tuple[int, float]]) -> int:
+        streams = {self._mpirun.stdout: STDOUT, self._mpirun.stderr: STDERR}
+        while True:
+            ended = self._mpirun.poll() is not None
+            readable = select.select(list(filter(None, streams)), [], [], 0 if ended else _POLL_SECONDS)[0]
+            if not readable:
+                self._on_stderr(b"")
+                if ended:
+                    return self._final_status()
+            for stream in readable:
+                chunk = os.read(stream.fileno(), 1 << 16)
+                if streams[stream] == STDOUT:
+                    self._relay.write(STDOUT, chunk)
+                else:
+                    self._on_stderr(chunk)
+                if not chunk:
+                    del streams[stream]
+                    stream.close()
+            while signals:
+                self._on_signal(*signals.pop(0))
+            if time.monotonic() > self._deadline:
+                self._mpirun.kill()  # each keeper notices, and kills its rank
+
+    def _on_signal(self, number: int, moment: float) -> None:
+        if number == signal.SIGINT:
+            self._first_interrupt = min(self._first_interrupt, moment)
+            if moment > self._first_interrupt + _ECHO_SECONDS:
+                self._end(128 + signal.SIGINT, "interrupted again: ending the job without a save")
+        if self._suspending or self._status is not None:
+            return
+        self._suspending = True
+        if self._unstarted:
+            self._end(EXIT_SUSPENDED, "stopped before the job had started")
+        else:
+            self._mpirun.send_signal(signal.SIGUSR1)
+            if number == signal.SIGINT:
+                self._relay.say("suspending; press Ctrl-C again to end the job without a save")
+
+    def _on_stderr(self, chunk: bytes) -> None:
+        for report in self._relay.sift(chunk):
+            self._on_report(report)
+        if self._relay.aborted:
+            self._expect_end()
+
+    def _on_report(self, report: Report) -> None:
+        who, status = f"rank {report.rank} on {report.host}", report.status
+        if status is None:
+            self._unstarted -= 1
+        elif status == EXIT_SUSPENDED:
+            self._suspended_ranks += 1
+        elif -status in SUSPEND_SIGNALS and self._suspending:
+            self._settle(EXIT_SUSPENDED, "stopped before the job was ready to save")
+        elif status < 0:
+            hint = "; it may have run out of memory" if -status == signal.SIGKILL else ""
+            self._settle(128 - status, f"{who} was killed by {_signal_name(-status)}{hint}")
+        elif status > 0:
+            explained = status == EXIT_BAD_INPUT or self._relay.aborted
+            self._settle(status, None if explained else f"{who} failed with exit status {status}")
+
+    def _settle(self, status: int, cause: str | None) -> None:
+        """Record why the job ends. What happens to other ranks afterwards is only a consequence."""
+        if self._status is None:
+            self._status = status
+            self._expect_end()
+            if cause:
+                self._relay.say(cause)
+
+    def _end(self, status: int, cause: str) -> None:
+        if self._status is None:
+            self._mpirun.send_signal(_END_JOB)
+        self._settle(status, cause)
+
+    def _expect_end(self) -> None:
+        self._deadline = min(self._deadline, time.monotonic() + _PATIENCE_SECONDS)
+
+    def _final_status(self) -> int:
+        status = self._mpirun.returncode
+        if self._status is not None:
+            return self._status
+        if status == 0:
+            return EXIT_SUSPENDED if self._suspended_ranks else 0
+        if status < 0:
+            self._relay.say(f"mpirun was killed by {_signal_name(-status)}")
+            return 128 - status
+        if status != EXIT_BAD_INPUT and not self._relay.aborted:
+            self._relay.say(f"the job failed: mpirun ended with exit status {status}")
+        return status
+
+
+def _signal_name(number: int) -> str:
+    return next((known.name for known in signal.Signals if known == number), f"signal {number}")
