@@ -9,6 +9,8 @@ Feature  { oneof { BytesList bytes_list = 1; FloatList float_list = 2; Int64List
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from common.data.tfrecord import FOOTER_BYTES, HEADER_BYTES
@@ -101,7 +103,7 @@ def _unpack_varints(packed: np.ndarray, out: np.ndarray, count: int) -> int:
             return -TOO_MANY_VALUES
         if shift > 63:
             return -MALFORMED
-        byte = np.int64(packed[i])
+        byte: Any = np.int64(packed[i])
         value |= (byte & 127) << shift
         out[np.uint64(count)] = value
         more = -(byte >> 7)  # all ones while the value goes on
