@@ -1,0 +1,1 @@
+"""Amazon product reviews, in the editions of 2014 and 2018."""

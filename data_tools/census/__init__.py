@@ -1,0 +1,1 @@
+"""Census-Income (KDD), the customary test of multi-task models."""

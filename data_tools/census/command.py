@@ -1,0 +1,25 @@
+"""Census-Income (KDD), with two labels for multi-task models: income above $50,000, and never married.
+
+Name one file, whose last rows become the test split, or the official pair: census-income.data and census-income.test.
+"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from data_tools.criteo.options import add_skip_argument, add_split_arguments
+from data_tools.options import add_min_count_argument
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("raw", type=Path, nargs="+", metavar="RAW", help="one file, the official pair, or their folder")
+    add_split_arguments(parser, default_test="0.1, or the second file")
+    add_min_count_argument(parser, default=2)
+    add_skip_argument(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from data_tools.census.prepare import prepare_census
+
+    prepare_census(args)

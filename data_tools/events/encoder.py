@@ -1,0 +1,112 @@
+"""Turns (user, item, time) into a model's row. `prepare` and `predict` use the same encoder, so they cannot differ."""
+
+from __future__ import annotations
+
+import zipfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Iterable, Iterator, NamedTuple
+
+import numpy as np
+
+from common.data.schema import DENSE_KINDS, ID_KINDS, PADDING, Feature, Rows, Schema
+from common.errors import UserError
+from data_tools.events.catalogue import Catalogue
+from data_tools.events.histories import History
+from data_tools.vocabulary import SchemaBuilder
+
+VERSION = 1
+FILE_NAME = "events.npz"
+VALUES_PER_CHUNK = 1 << 22
+
+
+class Events(NamedTuple):
+    """Users and items are keys when read from a file, and rows of the catalogues once looked up."""
+
+    users: np.ndarray
+    items: np.ndarray
+    times: np.ndarray  # seconds since 1970
+    labels: np.ndarray  # bool
+
+    @classmethod
+    def join(cls, parts: Iterable[Events], source: Path) -> Events:
+        columns = [np.concatenate(column) for column in zip(*parts)]
+        if not columns or not len(columns[0]):
+            raise UserError(f"{source} has no rows that can be used.")
+        return cls(*columns)
+
+    def take(self, rows: np.ndarray | slice) -> Events:
+        return Events(*(column[rows] for column in self))
+
+
+def add_history(schema: SchemaBuilder, history: str, targets: Iterable[str], length: int) -> None:
+    """Add one sequence for each of these item features."""
+    for target in [feature for feature in schema.features if feature.name in targets]:
+        name = f"{history}_{target.name}"
+        schema.add(replace(target, name=name, kind="sequence", length=length, target=target.name, history=history))
+
+
+@dataclass(frozen=True)
+class EventEncoder:
+    schema: Schema
+    users: Catalogue
+    items: Catalogue
+    histories: dict[str, History]
+
+    def encode(self, events: Events) -> Iterator[Rows]:
+        """Encode looked-up events, a chunk at a time."""
+        step = max(1, VALUES_PER_CHUNK // (self.schema.id_width + self.schema.dense_width))
+        for start in range(0, len(events.users), step):
+            yield self._rows(events.take(slice(start, start + step)))
+
+    def encode_raw(self, events: Events) -> Iterator[Rows]:
+        return self.encode(events._replace(users=self.users.find(events.users), items=self.items.find(events.items)))
+
+    def _rows(self, events: Events) -> Rows:
+        count = len(events.users)
+        lengths = {feature.history: feature.length for feature in self.schema.of_kind("sequence")}
+        pasts = {name: past.before(events.users, events.times, lengths[name]) for name, past in self.histories.items()}
+
+        def values(feature: Feature) -> np.ndarray:
+            if feature.history and feature.target:
+                past = pasts[feature.history]
+                ids = self.items.features[feature.target].take(past, axis=0)
+                ids[past == PADDING] = PADDING
+                return ids.reshape(count, -1)
+            if feature.name in self.users.features:
+                return self.users.features[feature.name][events.users]
+            return self.items.features[feature.name][events.items]
+
+        def side_by_side(kinds: tuple[str, ...], dtype: type) -> np.ndarray:
+            return np.hstack([np.empty((count, 0), dtype), *map(values, self.schema.of_kind(*kinds))])
+
+        labels = events.labels[:, None].astype(np.float32)
+        dense, ids = side_by_side(DENSE_KINDS, np.float32), side_by_side(ID_KINDS, np.int64)
+        return Rows(labels, dense, ids, events.users.astype(np.int64))
+
+    def save(self, encoding_dir: Path) -> None:
+        arrays: dict[str, Any] = {"version": VERSION}
+        for side, catalogue in (("users", self.users), ("items", self.items)):
+            arrays[side] = catalogue.keys
+            arrays.update({f"{side}.{name}": table for name, table in catalogue.features.items()})
+        for name, history in self.histories.items():
+            arrays.update({f"stamps.{name}": history.stamps, f"history.{name}": history.items})
+        np.savez(encoding_dir / FILE_NAME, **arrays)
+
+    @classmethod
+    def load(cls, schema: Schema, encoding_dir: Path) -> EventEncoder:
+        path = Path(encoding_dir) / FILE_NAME
+        try:
+            with np.load(path, allow_pickle=False) as stored:
+                arrays = dict(stored)
+            if arrays["version"] != VERSION:
+                raise ValueError(f"it has format version {arrays['version']}, and this mxzoo reads {VERSION}")
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            raise UserError(f"Cannot read the stored encoding {path}: {error}") from error
+
+        def section(prefix: str) -> dict[str, np.ndarray]:
+            return {name[len(prefix) :]: array for name, array in arrays.items() if name.startswith(prefix)}
+
+        users, items = (Catalogue(arrays[side], section(f"{side}.")) for side in ("users", "items"))
+        histories = {name: History(arrays[f"stamps.{name}"], past) for name, past in section("history.").items()}
+        return cls(schema, users, items, histories)

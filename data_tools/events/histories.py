@@ -1,0 +1,42 @@
+"""What each user did before a given moment."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from common.data.schema import PADDING
+
+TIME_BITS = 34
+END_OF_TIME = (1 << TIME_BITS) - 1  # in the year 2514: later than any event
+
+
+class History(NamedTuple):
+    """Events sorted by user, then time. Both are packed in one stamp, so one binary search finds a moment."""
+
+    stamps: np.ndarray
+    items: np.ndarray
+
+    @classmethod
+    def of(cls, users: np.ndarray, items: np.ndarray, times: np.ndarray) -> History:
+        stamps = _stamps(users, times)
+        order = np.argsort(stamps, kind="stable")
+        return cls(stamps[order], items[order].astype(np.int32))
+
+    def width(self, limit: int) -> int:
+        """The limit, or less if no user has that many events."""
+        return min(limit, int(np.bincount(self.stamps >> TIME_BITS).max(initial=1)))
+
+    def before(self, users: np.ndarray, times: np.ndarray, length: int) -> np.ndarray:
+        """[n, length]: the newest items from strictly before each time, oldest first, padded at the end."""
+        if not len(self.items):
+            return np.full((len(users), length), PADDING)
+        stop = np.searchsorted(self.stamps, _stamps(users, times))
+        start = np.maximum(np.searchsorted(self.stamps, _stamps(users, 0)), stop - length)
+        places = start[:, None] + np.arange(length)
+        return np.where(places < stop[:, None], self.items.take(places, mode="clip"), PADDING)
+
+
+def _stamps(users: np.ndarray, times: np.ndarray | int) -> np.ndarray:
+    return (users.astype(np.int64) << TIME_BITS) | times

@@ -1,0 +1,73 @@
+"""Splitting events by time, and writing the splits."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Iterator
+
+import numpy as np
+
+from common.data.schema import Rows
+from common.data.writer import DatasetWriter
+from common.errors import UserError
+from data_tools.criteo.splits import Fractions
+from data_tools.events.encoder import EventEncoder, Events
+from data_tools.summary import Summary
+from data_tools.vocabulary import UNKNOWN
+
+USER = "user_id"
+
+
+def look_up(events: Events) -> tuple[np.ndarray, np.ndarray, Events]:
+    """The sorted keys of users and of items, and the events with their places in those, in order of time."""
+    users, user_rows = np.unique(events.users, return_inverse=True)
+    items, item_rows = np.unique(events.items, return_inverse=True)
+    events = events._replace(users=user_rows.astype(np.int32), items=item_rows.astype(np.int32))
+    return users, items, events.take(np.lexsort((events.items, events.users, events.times)))
+
+
+def split_by_time(events: Events, fractions: Fractions) -> dict[str, Events]:
+    """Cut events that are in order of time. Events of one moment stay together, on the later side."""
+    spans = fractions.cut([len(events.times)])
+    starts = np.searchsorted(events.times, events.times[[span.start for span in spans.values()]]).tolist()
+    splits = {name: events.take(slice(start, stop)) for name, start, stop in zip(spans, starts, [*starts[1:], None])}
+    for name, split in splits.items():
+        if not len(split.times):
+            raise UserError(f"A split by time leaves the {name} split empty: too many rows have the same time.")
+    return splits
+
+
+def write_splits(
+    writer: DatasetWriter, encoder: EventEncoder, splits: dict[str, Events], args: argparse.Namespace, notes: list[str]
+) -> None:
+    """Write and commit the data set, and print its summary."""
+
+    def chunks() -> Iterator[tuple[str, Rows]]:
+        for name, events in splits.items():
+            encoded = encoder.encode(events)
+            for rows in _hide_users(encoded, encoder, args.hide_users, args.seed) if name == "train" else encoded:
+                yield name, rows
+
+    encoder.save(writer.encoding_dir)
+    summary = Summary(encoder.schema)
+    summary.write(writer, chunks(), sum(len(events.times) for events in splits.values()))
+    writer.commit({"min_count": args.min_count})
+
+    train, test = splits["train"], splits["test"]
+    new_users, new_items = (1 - np.isin(test[side], np.unique(train[side])).mean() for side in (0, 1))
+    news = f"In {new_users:.0%} of test rows the user has no training row, and in {new_items:.0%} the item has none."
+    summary.show(args.out, [news, *notes])
+
+
+def _hide_users(chunks: Iterator[Rows], encoder: EventEncoder, share: float, seed: int) -> Iterator[Rows]:
+    """Give some training rows the unknown user's id.
+
+    Every user of these data sets has many rows, so no minimum count would train that id. And a model that can always
+    look the user up never learns to read the history, which is all that it has for a new user.
+    """
+    random, schema = np.random.RandomState(seed), encoder.schema
+    column = schema.columns(next(feature for feature in schema.features if feature.name == USER))[0]
+    unknown = next(vocabulary.offset for vocabulary in schema.vocabularies if vocabulary.name == USER) + UNKNOWN
+    for rows in chunks:
+        rows.ids[random.random_sample(len(rows.ids)) < share, column] = unknown
+        yield rows

@@ -1,0 +1,185 @@
+"""The files of the MovieLens editions, which differ in name, separator and order of columns."""
+
+from __future__ import annotations
+
+import math
+import re
+from pathlib import Path
+from typing import Iterator, NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+
+from common.errors import UserError
+from data_tools.events import times
+from data_tools.events.encoder import Events
+from data_tools.events.histories import END_OF_TIME
+from data_tools.text.bad_rows import BadRows
+from data_tools.text.cells import Cells
+from data_tools.text.table import Table, open_table
+from data_tools.values import RowChecks, name_key, number, numbers, token
+
+LIKED = 4.0
+BEST = 5.0
+RATINGS, MOVIES, USERS = ("ratings", "rating", "u.data"), ("movies", "movie", "u.item"), ("users", "u.user")
+GENOME = ("genome-scores", "genome_scores")
+MAX_GENOME_TAGS = 10_000
+
+_SUFFIXES = re.compile(r"(\.(csv|tsv|dat|txt|parquet))?(\.(gz|bz2|xz))?$")
+_HEADER_NAMES = {
+    "user": ("userid", "user"),
+    "movie": ("movieid", "itemid", "movie", "item"),
+    "timestamp": ("timestamp", "time", "unixtimestamp"),
+    "tag": ("tagid", "tag"),
+    "gender": ("gender", "sex"),
+    "zip": ("zipcode", "zip"),
+}
+_GENRE_FLAGS = (  # of u.item, after the flag for "unknown"
+    "action adventure animation children's comedy crime documentary drama fantasy film-noir horror musical mystery "
+    "romance sci-fi thriller war western"
+)
+_ITEM_FIELDS = 24
+
+
+class Movie(NamedTuple):
+    year: float
+    genres: list[str]
+
+
+class User(NamedTuple):
+    age: float
+    gender: str
+    occupation: str
+    region: str
+
+
+def find_file(folder: Path, stems: tuple[str, ...]) -> Path | None:
+    """One of these names, in any letter case and with any usual suffix."""
+    try:
+        found = [path for path in sorted(folder.iterdir()) if _SUFFIXES.sub("", path.name.lower()) in stems]
+    except OSError as error:
+        raise UserError(f"{folder} cannot be read: {error.strerror}.") from None
+    if len(found) > 1:
+        raise UserError(f"{folder} holds both {found[0].name} and {found[1].name}; move one of them away.")
+    return found[0] if found else None
+
+
+def read_ratings(path: Path, bad_rows: BadRows, labelled: bool = True) -> Iterator[Events]:
+    """Unless `labelled`, the rating and the time may be absent."""
+    table = open_table(path)
+    order = ["user", "movie", "rating", "timestamp"]
+    if not labelled and table.width in (2, 3):
+        is_time = table.width == 3 and any(not (number(row[-1]) or 0) <= BEST or "-" in row[-1] for row in table.sample)
+        order = ["user", "movie", "timestamp" if is_time else "rating"][: table.width]
+    places = _places(table, order, optional=() if labelled else ("rating", "timestamp"))
+    for cells in table.batches(bad_rows):
+        checks, count = RowChecks(path, cells), len(cells.lines)
+        users, movies = (_ids(cells, places[name], name, checks) for name in ("user", "movie"))
+        ratings, seconds = np.zeros(count), np.full(count, END_OF_TIME)
+        if "rating" in places:
+            ratings, good = _decimals(cells, places["rating"])
+            good &= (ratings > 0) & (ratings <= BEST) if labelled else (ratings <= BEST)
+            checks.require(good, places["rating"], "the rating", "which is not a number of stars up to 5")
+        if "timestamp" in places:
+            seconds, good = times.read_times(cells.column(places["timestamp"]), required=labelled)
+            checks.require(good, places["timestamp"], "the timestamp", times.COMPLAINT)
+        yield Events(users, movies, seconds, ratings >= LIKED).take(checks.good_rows(bad_rows))
+
+
+def read_movies(path: Path, bad_rows: BadRows) -> dict[int, Movie]:
+    table, movies = _open(path), {}
+    flagged = table.width == _ITEM_FIELDS
+    places = {"movie": 0, "title": 1} if flagged else _places(table, ["movie", "title", "genres"])
+    for key, _, row in _records(table, places["movie"], "movie", bad_rows):
+        if flagged:
+            genres = [genre for genre, flag in zip(_GENRE_FLAGS.split(), row[6:]) if token(flag) == "1"]
+        else:
+            genres = [token(genre) for genre in row[places["genres"]].split("|")]
+        years = re.findall(r"\((\d{4})(?:[-\u2013]\d*)?\)", row[places["title"]])
+        movies[key] = Movie(float(years[-1]) if years else math.nan, sorted(set(genres) - {"(no genres listed)"}))
+    return movies
+
+
+def read_users(path: Path, bad_rows: BadRows) -> dict[int, User]:
+    table, users = _open(path), {}
+    middle = ["age", "gender"] if path.name.lower().startswith("u.user") else ["gender", "age"]
+    order = ["user", *middle, "occupation", "zip"]
+    places = _places(table, order)
+    for key, line, row in _records(table, places["user"], "user", bad_rows):
+        age = number(row[places["age"]])
+        gender, occupation, zip_code = (token(row[places[name]]) for name in ("gender", "occupation", "zip"))
+        if age is None:
+            bad_rows.add(path, line, f"the age is not a number; the fields should be {', '.join(order)}")
+        else:  # a spreadsheet drops a zip code's leading zeros
+            users[key] = User(age, gender, occupation, zip_code and zip_code.zfill(5)[0])
+    return users
+
+
+def read_genome(path: Path, bad_rows: BadRows) -> tuple[np.ndarray, np.ndarray]:
+    """The movies that have a genome, and their scores [movies, tags]. An absent score is its tag's mean."""
+    table, parts = open_table(path), []
+    places = _places(table, ["movie", "tag", "relevance"])
+    for cells in table.batches(bad_rows):
+        checks = RowChecks(path, cells)
+        movies, tags = (_ids(cells, places[name], name, checks) for name in ("movie", "tag"))
+        scores, good = _decimals(cells, places["relevance"])
+        checks.require(good & (scores >= 0) & (scores <= 1), places["relevance"], "the relevance", "not from 0 to 1")
+        checks.require(tags <= MAX_GENOME_TAGS, places["tag"], "the tag", f"above the limit of {MAX_GENOME_TAGS:,}")
+        good = checks.good_rows(bad_rows)
+        parts.append((movies[good], tags[good].astype(np.int32), scores[good].astype(np.float32)))
+    if not sum(len(part[0]) for part in parts):
+        raise UserError(f"{path} has no scores.")
+    keys, tags = (np.unique(np.concatenate([np.unique(part[side]) for part in parts])) for side in (0, 1))
+    genome = np.full((len(keys), len(tags)), np.nan, np.float32)
+    for part in parts:
+        genome[np.searchsorted(keys, part[0]), np.searchsorted(tags, part[1])] = part[2]
+    return keys, np.where(np.isnan(genome), np.nanmean(genome, axis=0), genome)
+
+
+def _open(path: Path) -> Table:
+    """Titles and genres hold commas and bars, so the editions' own separators are tried first."""
+    for separator in ("::", ",", "|"):
+        table = open_table(path, separator)
+        if table.width in ((5, _ITEM_FIELDS) if separator == "|" else (3, 5)):
+            return table
+    return open_table(path)
+
+
+def _places(table: Table, order: list[str], optional: tuple[str, ...] = ()) -> dict[str, int]:
+    """Where each field lies: by the header if there is one, else in the edition's order."""
+    if table.names is None:
+        if table.width != len(order):
+            raise UserError(f"{table.path} has {table.width} fields in a row; expected {', '.join(order)}.")
+        return {field: place for place, field in enumerate(order)}
+    keys, places = [name_key(name) for name in table.names], {}
+    for field in dict.fromkeys([*order, *optional]):
+        found = [place for place, key in enumerate(keys) if key in _HEADER_NAMES.get(field, (field,))]
+        if len(found) == 1:
+            places[field] = found[0]
+        elif found or field not in optional:
+            problem = "several columns" if found else "no column"
+            raise UserError(f"{table.path} has {problem} for the {field}; its header is {', '.join(table.names)!r}.")
+    return places
+
+
+def _records(table: Table, place: int, subject: str, bad_rows: BadRows) -> Iterator[tuple[int, int, list[str]]]:
+    """The id, the line and the cells of each row."""
+    for cells in table.batches(bad_rows):
+        checks = RowChecks(table.path, cells)
+        keys = _ids(cells, place, subject, checks)
+        columns = [cells.column(index).to_pylist() for index in range(table.width)]
+        for row in np.flatnonzero(checks.good_rows(bad_rows)).tolist():
+            yield int(keys[row]), int(cells.lines[row]), [column[row] for column in columns]
+
+
+def _ids(cells: Cells, place: int, subject: str, checks: RowChecks) -> np.ndarray:
+    values = np.nan_to_num(numbers(cells.column(place))[0], nan=-1)
+    good = (values >= 0) & (values < 2**53) & (values % 1 == 0)
+    checks.require(good, place, f"the {subject} id", "which is not a whole number")
+    return np.where(good, values, 0).astype(np.int64)
+
+
+def _decimals(cells: Cells, place: int) -> tuple[np.ndarray, np.ndarray]:
+    """Numbers below 1,000, in which a comma can only be the decimal mark. A missing one is -1."""
+    values, good = numbers(pc.replace_substring(cells.column(place), ",", "."))
+    return np.nan_to_num(values, nan=-1), good

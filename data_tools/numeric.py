@@ -1,0 +1,66 @@
+"""A column of numbers as a network wants it, and again in buckets for the models that only embed."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+MAX_BINS = 32
+LIMIT = 10.0  # standard deviations; one wild value must not wreck a training step
+MISSING_BIN = 0
+
+
+class NumericEncoding(NamedTuple):
+    """x becomes (asinh((x - median) / spread) - mean) / deviation: linear in the bulk, logarithmic in the tails."""
+
+    median: float
+    spread: float
+    mean: float
+    deviation: float
+    edges: list[float]  # the largest value of each bucket but the last
+
+    @classmethod
+    def fit(cls, values: np.ndarray) -> NumericEncoding:
+        """Fit on training values, in which NaN means missing."""
+        values = values[np.isfinite(values)].astype(np.float64)
+        if not len(values):
+            return cls(0.0, 1.0, 0.0, 1.0, [])
+        median = _middle(values)
+        distances = np.abs(values[values != median] - median)
+        spread = _middle(distances) if len(distances) else 1.0
+        squashed = _squash(values, median, spread)
+        return cls(median, spread, float(squashed.mean()), float(squashed.std()) or 1.0, _bucket_edges(values))
+
+    @property
+    def bin_count(self) -> int:
+        return len(self.edges) + 2
+
+    def scaled(self, values: np.ndarray) -> np.ndarray:
+        """Missing values get the mean, 0."""
+        standard = (_squash(values, self.median, self.spread) - self.mean) / self.deviation
+        return np.nan_to_num(standard).clip(-LIMIT, LIMIT).astype(np.float32)
+
+    def bins(self, values: np.ndarray) -> np.ndarray:
+        return np.where(np.isnan(values), MISSING_BIN, 1 + np.searchsorted(self.edges, values))
+
+
+def _middle(values: np.ndarray) -> float:
+    return float(np.partition(values, len(values) // 2)[len(values) // 2])
+
+
+def _squash(values: np.ndarray, median: float, spread: float) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return np.arcsinh(((values - median) / spread).clip(-1e30, 1e30))
+
+
+def _bucket_edges(values: np.ndarray) -> list[float]:
+    """Quantiles, except that a very common value (usually 0) takes one bucket and leaves the rest to the others."""
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) > MAX_BINS:
+        weights = counts.astype(np.float64)
+        for _ in range(MAX_BINS):
+            weights = np.minimum(weights, weights.sum() / MAX_BINS)
+        reached = np.cumsum(weights) / weights.sum() * MAX_BINS
+        distinct = np.unique(distinct[np.searchsorted(reached, np.arange(1, MAX_BINS + 1) - 1e-6)])
+    return distinct[:-1].tolist()

@@ -1,0 +1,108 @@
+"""Numbers and words in cells, in the spellings that programs and spreadsheets give them."""
+
+from __future__ import annotations
+
+import math
+import re
+import unicodedata
+from contextlib import suppress
+from pathlib import Path
+from typing import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from data_tools.text.bad_rows import BadRows, quoted
+from data_tools.text.cells import Cells
+
+NO_VALUE = frozenset(["", "?", "nan", "null", "n/a", "#n/a", "<na>", "\\n"])
+NO_NUMBER = NO_VALUE | {
+    "na",
+    "n.a.",
+    "none",
+    "-",
+    "--",
+    "\N{EN DASH}",
+    "\N{EM DASH}",
+    ".",
+}  # as words, these may mean something
+
+_WHOLE_FLOAT = re.compile(r"(-?\d+)\.0+")
+_NUMBERS = {
+    decimal: re.compile(
+        rf"(?P<whole>\d*|[1-9]\d{{0,2}}(?:[{thousands} '\u2019]\d{{3}})+)"
+        rf"(?:[{decimal}](?P<part>\d*))?(?P<power>e[-+]?\d+)?"
+    )
+    for decimal, thousands in (".,", ",.")
+}
+_DECORATED = re.compile(r"([-+]?)[$€£¥]? ?([-+]?)(.*?) ?([$€£¥%]?)", re.DOTALL)
+
+
+def token(text: str, keep_case: bool = False) -> str:
+    """One spelling for each value; empty for a missing one. pandas writes 7 as 7.0 in a column with gaps."""
+    text = text.strip() if text.isascii() else unicodedata.normalize("NFKC", text).strip()
+    folded = text.lower()
+    if folded in NO_VALUE:
+        return ""
+    whole = text.endswith("0") and _WHOLE_FLOAT.fullmatch(text)
+    return whole[1] if whole else text if keep_case else folded
+
+
+def name_key(name: str) -> str:
+    """What identifies a column, however its name is cased, spaced or punctuated."""
+    return re.sub(r"[\s_.\-]+", "", unicodedata.normalize("NFKC", name).lower())
+
+
+def number(text: str, decimal: str = ".") -> float | None:
+    """NaN for a missing value, and None for text that is no number."""
+    text = unicodedata.normalize("NFKC", text).strip().lower().replace("\N{MINUS SIGN}", "-")
+    if text in NO_NUMBER:
+        return math.nan
+    decorated = _DECORATED.fullmatch(text)
+    if not decorated or (decorated[1] and decorated[2]):
+        return None
+    sign, digits = decorated[1] + decorated[2], decorated[3]
+    if digits in ("inf", "infinity"):
+        return float(sign + digits)
+    parts = _NUMBERS[decimal].fullmatch(digits)
+    if not parts or not (parts["whole"] or parts["part"]):
+        return None
+    whole = re.sub(r"\D", "", parts["whole"])
+    value = float(f"{sign}{whole}.{parts['part'] or 0}{parts['power'] or ''}")
+    return value / 100 if decorated[4] == "%" else value
+
+
+def numbers(column: pa.Array, decimal: str = ".") -> tuple[np.ndarray, np.ndarray]:
+    """The values, with NaN for missing ones, and which cells could be read."""
+    if decimal == ".":
+        with suppress(pa.ArrowInvalid):
+            plain = pc.if_else(pc.equal(column, ""), "nan", column).cast(pa.float64())
+            return plain.to_numpy(), np.ones(len(column), bool)
+    return mapped(column, lambda text: number(text, decimal))
+
+
+def mapped(column: pa.Array, read: Callable[[str], float | None]) -> tuple[np.ndarray, np.ndarray]:
+    """Read each distinct text once. Returns the values, and where `read` did not return None."""
+    encoded = column.dictionary_encode()
+    values, codes = [read(text) for text in encoded.dictionary.to_pylist()], encoded.indices.to_numpy()
+    return np.array(values, np.float64)[codes], np.array([value is not None for value in values], bool)[codes]
+
+
+class RowChecks:
+    """Gathers the faults of a batch, so that they are reported in the file's order, and one for each row."""
+
+    def __init__(self, path: Path, cells: Cells) -> None:
+        self._path, self._cells = path, cells
+        self._causes: dict[int, str] = {}
+
+    def require(self, good: np.ndarray, column: int, subject: str, complaint: str) -> None:
+        for row in np.flatnonzero(~good).tolist():
+            self._causes.setdefault(row, f"{subject} is {quoted(self._cells.text(row, column))}, {complaint}")
+
+    def good_rows(self, bad_rows: BadRows) -> np.ndarray:
+        good = np.ones(len(self._cells.lines), bool)
+        for row, cause in sorted(self._causes.items()):
+            bad_rows.add(self._path, int(self._cells.lines[row]), cause)
+            good[row] = False
+        return good
