@@ -13,3 +13,8 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     NumPy's error model drops the zero check from divisions, which would stop loops from vectorising.
     """
     return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+
+
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A helper for kernels' inner loops, where a call that passes arrays would cost more than the work."""
+    return numba.njit(inline="always", error_model="numpy")(function)

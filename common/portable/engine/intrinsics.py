@@ -1,0 +1,95 @@
+"""The few machine operations that Numba's own vocabulary lacks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from common.jit import inlined, kernel
+
+AHEAD = 16  # how many iterations ahead a loop prefetches
+LANES = 8  # floats in one vector operation
+
+_LINE = 64
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, row: Any, row_type: Any) -> Any:
+    """A byte pointer to `array[row]`, with no check and no wrap-around."""
+    view = context.make_array(array_type)(context, builder, array)
+    stride = builder.extract_value(view.strides, 0)
+    offset = builder.mul(context.cast(builder, row, row_type, types.int64), stride)
+    return builder.gep(builder.bitcast(view.data, cgutils.voidptr_t), [offset])
+
+
+@intrinsic
+def _prefetch_byte(_: Any, array: Any, row: Any, byte: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = builder.gep(_address(context, builder, array, args[0], args[1], row), [args[2]])
+        word = cgutils.int32_t
+        declared = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], declared)
+        builder.call(function, [pointer, word(0), word(3), word(1)])
+        return context.get_dummy_value()
+
+    return types.void(array, row, types.int64), generate
+
+
+@inlined
+def prefetch(array: np.ndarray, row: int) -> None:
+    """Start loading `array[row]`. Any row is safe, even one out of bounds."""
+    _prefetch_byte(array, row, 0)
+
+
+@inlined
+def prefetch_floats(rows: np.ndarray, row: int, count: int) -> None:
+    """Start loading `rows[row, :count]`; past a few lines the hardware takes over."""
+    last = min(4 * count, 8 * _LINE) - 4
+    for byte in range(0, last, _LINE):
+        _prefetch_byte(rows, row, byte)
+    _prefetch_byte(rows, row, last)
+
+
+def _lanes_operation(add: bool) -> Any:
+    """`target[i, column:column + LANES] (+)= source[j, column:column + LANES]` as one vector operation.
+
+    LLVM leaves loops as short as an embedding scalar, because it cannot rule out that the rows overlap.
+    """
+
+    @intrinsic
+    def operation(_: Any, target: Any, i: Any, source: Any, j: Any, column: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            byte = builder.mul(args[4], args[4].type(4))
+            write, read = (
+                builder.bitcast(builder.gep(_address(context, builder, *place), [byte]), _FLOATS.as_pointer())
+                for place in ((target, args[0], args[1], i), (source, args[2], args[3], j))
+            )
+            value = builder.load(read, align=4)
+            builder.store(builder.fadd(builder.load(write, align=4), value) if add else value, write, align=4)
+            return context.get_dummy_value()
+
+        return types.void(target, i, source, j, types.int64), generate
+
+    return operation
+
+
+copy_lanes = _lanes_operation(add=False)
+add_lanes = _lanes_operation(add=True)
+
+_transfer = types.int64(types.int32, types.uint64, types.int64, types.int64)  # descriptor, address, bytes, offset
+pread = types.ExternalFunction("pread", _transfer)
+pwrite = types.ExternalFunction("pwrite", _transfer)
+
+
+@kernel
+def mix(value: Any) -> Any:
+    """SplitMix64's finaliser: a bijection on 64 bits in which every input bit affects every output bit."""
+    bits = np.uint64(value)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))

@@ -1,0 +1,143 @@
+"""Kernels that move and sum rows of floats. A negative row number means "no row" everywhere."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from common.jit import inlined, kernel
+from common.portable.engine.intrinsics import AHEAD, LANES, add_lanes, copy_lanes, prefetch_floats
+from common.portable.engine.memory import aligned_empty
+
+
+@inlined
+def _copy_row(target: np.ndarray, i: int, source: np.ndarray, j: int, width: int) -> None:
+    whole = width - width % LANES
+    for column in range(0, whole, LANES):
+        copy_lanes(target, i, source, j, column)
+    for column in range(whole, width):
+        target[np.uint64(i), np.uint64(column)] = source[np.uint64(j), np.uint64(column)]
+
+
+@inlined
+def _add_row(target: np.ndarray, i: int, source: np.ndarray, j: int, width: int) -> None:
+    whole = width - width % LANES
+    for column in range(0, whole, LANES):
+        add_lanes(target, i, source, j, column)
+    for column in range(whole, width):
+        target[np.uint64(i), np.uint64(column)] += source[np.uint64(j), np.uint64(column)]
+
+
+@kernel
+def copy_rows(target: np.ndarray, target_rows: np.ndarray, source: np.ndarray, source_rows: np.ndarray) -> None:
+    """`target[target_rows] = source[source_rows]`, over the columns that both have."""
+    width = min(target.shape[1], source.shape[1])
+    count = len(source_rows)
+    for n in range(count):
+        if n + AHEAD < count:
+            prefetch_floats(source, source_rows[n + AHEAD], width)
+            prefetch_floats(target, target_rows[n + AHEAD], width)
+        if source_rows[n] >= 0 and target_rows[n] >= 0:
+            _copy_row(target, target_rows[n], source, source_rows[n], width)
+
+
+@kernel
+def _gather(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    count, width = out.shape
+    if width == 1:
+        for n in range(count):
+            out[n, 0] = source[np.uint64(rows[n]), 0] if rows[n] >= 0 else np.float32(0)
+        return
+    far = source.size > 1 << 20
+    for n in range(count):
+        if far and n + AHEAD < count:
+            prefetch_floats(source, rows[n + AHEAD], width)
+        if rows[n] >= 0:
+            _copy_row(out, n, source, rows[n], width)
+        else:
+            out[n] = 0
+
+
+def gather(source: np.ndarray, rows: np.ndarray, width: int) -> np.ndarray:
+    """`source[rows, :width]`, with zeros for no row."""
+    out = aligned_empty((len(rows), width))
+    _gather(source, rows, out)
+    return out
+
+
+@kernel
+def _add_into(total: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
+    count, width = values.shape
+    total[:] = 0
+    if width == 1:
+        for n in range(count):
+            if rows[n] >= 0:
+                total[np.uint64(rows[n]), 0] += values[n, 0]
+        return
+    far = total.size > 1 << 20
+    for n in range(count):
+        if far and n + AHEAD < count:
+            prefetch_floats(total, rows[n + AHEAD], width)
+        if rows[n] >= 0:
+            _add_row(total, rows[n], values, n, width)
+
+
+def sum_by_row(values: np.ndarray, rows: np.ndarray, row_count: int) -> np.ndarray:
+    """The gradient of `gather`. Sums in the order given, so results repeat bit for bit."""
+    total = aligned_empty((row_count, values.shape[1]))
+    _add_into(total, rows, values)
+    return total
+
+
+@kernel
+def _pool(source: np.ndarray, rows: np.ndarray, bag_of: np.ndarray, out: np.ndarray) -> None:
+    width, places = source.shape[1], len(bag_of)
+    bags = bag_of[-1] + 1
+    for sample in range(len(rows) // places):
+        out[sample * bags : (sample + 1) * bags] = 0
+        for place in range(places):
+            n = sample * places + place
+            if n + AHEAD < len(rows):
+                prefetch_floats(source, rows[n + AHEAD], width)
+            if rows[n] >= 0:
+                _add_row(out, sample * bags + bag_of[place], source, rows[n], width)
+
+
+def pool(source: np.ndarray, rows: np.ndarray, bag_of: np.ndarray) -> np.ndarray:
+    """Gather and sum in one pass. Each sample has `len(bag_of)` rows, and place p belongs to bag `bag_of[p]`."""
+    out = aligned_empty((len(rows) // len(bag_of) * int(bag_of[-1] + 1), source.shape[1]))
+    _pool(source, rows, bag_of, out)
+    return out
+
+
+@kernel
+def _unpool(values: np.ndarray, rows: np.ndarray, bag_of: np.ndarray, total: np.ndarray) -> None:
+    width, places = values.shape[1], len(bag_of)
+    bags = bag_of[-1] + 1
+    started = np.zeros(len(total), np.bool_)  # spares a pass that would only zero `total`
+    for sample in range(len(rows) // places):
+        for place in range(places):
+            n = sample * places + place
+            if n + AHEAD < len(rows):
+                prefetch_floats(total, rows[n + AHEAD], width)
+            row = rows[n]
+            if row < 0:
+                continue
+            if started[row]:
+                _add_row(total, row, values, sample * bags + bag_of[place], width)
+            else:
+                started[row] = True
+                _copy_row(total, row, values, sample * bags + bag_of[place], width)
+    for row in range(len(total)):
+        if not started[row]:
+            total[row] = 0
+
+
+def unpool(values: np.ndarray, rows: np.ndarray, bag_of: np.ndarray, row_count: int) -> np.ndarray:
+    """The gradient of `pool`."""
+    total = aligned_empty((row_count, values.shape[1]))
+    _unpool(values, rows, bag_of, total)
+    return total
+
+
+def positions(count: int) -> np.ndarray:
+    return np.arange(count, dtype=np.int32)

@@ -1,0 +1,177 @@
+"""Saves tables to the vendor's file layout and loads them from it, in chunks, on any number of ranks."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Callable, Iterator, NamedTuple, Sequence
+
+import numpy as np
+
+from common import table_layout as layout
+from common.jit import kernel
+from common.portable.engine.exchange import DistributedTable
+from common.portable.engine.index import KeyIndex
+from common.portable.engine.keys import NO_KEY, owners_of
+from common.portable.engine.memory import GrowingArray
+from common.portable.engine.shard import Shard
+from common.table_layout import FieldReader, FieldWriter, TableFileError
+
+_SCAN = 1 << 20  # entries examined at a time
+
+
+class _Section(NamedTuple):
+    """Fields whose rows line up."""
+
+    table: str
+    fields: dict[str, tuple[int, ...]]  # name and row shape
+    rows: int
+    chunks: Callable[[], Iterator[Sequence[np.ndarray]]]
+
+
+def save_tables(tables: Sequence[DistributedTable], directory: Path, delta: bool = False) -> dict[Path, list[Any]]:
+    """Write this rank's stretch of every file, and return each stretch's offset, length and checksum.
+
+    The one collective comes before any I/O, so a rank whose disk is full leaves no other waiting.
+    """
+    if not tables:
+        return {}
+    ranks = tables[0].ranks
+    sections = [section for table in tables for section in _sections(table, delta)]
+    counts = np.array(ranks.gather_objects([section.rows for section in sections]))
+    segments = {}
+    for section, rows_by_rank in zip(sections, counts.T):
+        first_row = int(rows_by_rank[: ranks.rank].sum())
+        with ExitStack() as stack:
+            writers = [
+                stack.enter_context(FieldWriter(directory / section.table, field, shape, first_row))
+                for field, shape in section.fields.items()
+            ]
+            for chunk in section.chunks() if section.rows else ():
+                for writer, values in zip(writers, chunk):
+                    writer.write(values)
+            for writer in writers:
+                segments[writer.path] = writer.segment
+                if ranks.rank == 0:
+                    writer.describe(int(rows_by_rank.sum()))
+    return segments
+
+
+def _sections(table: DistributedTable, delta: bool) -> list[_Section]:
+    shard, admission = table.shard, table.shard.admission
+    first_rank = table.ranks.rank == 0
+
+    def section(fields: dict[str, tuple[int, ...]], rows: int, chunks: Callable[[], Iterator[Any]]) -> _Section:
+        return _Section(shard.name, fields, rows if first_rank or not table.replicated else 0, chunks)
+
+    def row_chunks() -> Iterator[list[np.ndarray]]:
+        for entries in _entries(shard.index, shard.changed, delta, _chunk_rows(shard)):
+            yield [shard.index.keys[entries], *_split(shard.read(entries, shard.width), shard.dim)]
+
+    fields: dict[str, tuple[int, ...]] = {layout.KEY: (), **dict.fromkeys(_float_fields(shard), (shard.dim,))}
+    sections = [section(fields, _count(shard.index, shard.changed, delta), row_chunks)]
+    if delta:
+        deleted = np.unique(np.concatenate([np.empty(0, np.int64), *(shard.deleted or [])]))
+        sections.append(section({layout.DELETED_KEY: ()}, len(deleted), lambda: iter([[deleted]])))
+    if admission:
+        index, changed, records = admission.index, admission.changed, admission.records
+        state = np.array([[admission.clock, admission.access_threshold, admission.counting]], np.int64)
+        sections += [
+            section(
+                {layout.ADMISSION_KEY: (), layout.ADMISSION_RECORD: (2,)},
+                _count(index, changed, delta),
+                lambda: ([index.keys[part], records.array[part]] for part in _entries(index, changed, delta, 1 << 16)),
+            ),
+            section({layout.ADMISSION_STATE: (3,)}, int(first_rank), lambda: iter([[state]])),
+        ]
+    return sections
+
+
+def _float_fields(shard: Shard) -> list[str]:
+    return [layout.EMBEDDING, *(slot.name for slot in shard.slots)]
+
+
+def _chunk_rows(shard: Shard) -> int:
+    return max(1, layout.CHUNK_BYTES // (4 * shard.width))
+
+
+def _count(index: KeyIndex, changed: GrowingArray, delta: bool) -> int:
+    return int(np.count_nonzero(changed.array[: index.extent])) if delta else len(index)
+
+
+def _entries(index: KeyIndex, changed: GrowingArray, delta: bool, chunk_rows: int) -> Iterator[np.ndarray]:
+    scan = _SCAN if delta else chunk_rows
+    for start in range(0, index.extent, scan):
+        stop = min(start + scan, index.extent)
+        chosen = changed.array[start:stop] if delta else index.keys[start:stop] != NO_KEY
+        entries = (np.flatnonzero(chosen) + start).astype(np.int32)
+        for first in range(0, len(entries), chunk_rows):
+            yield entries[first : first + chunk_rows]
+
+
+def load_table(table: DistributedTable, directory: Path, weights_only: bool = False) -> None:
+    """Apply a base or a delta over what the table holds. Each rank keeps the keys that it owns."""
+    shard, folder = table.shard, directory / table.shard.name
+    if not folder.is_dir():
+        raise TableFileError(f"table {shard.name!r} is missing from {directory}")
+    present = [] if weights_only else layout.fields_in(folder)
+    if (folder / layout.DELETED_KEY).exists():
+        for (keys,) in _owned_chunks(table, folder, {layout.DELETED_KEY: ()}):
+            shard.remove(keys)
+    names = [layout.EMBEDDING] if weights_only else _float_fields(shard)
+    rows = shard.blank_rows(_chunk_rows(shard))
+    with FieldReader(folder, layout.KEY) as reader:
+        shard.index.reserve(max(reader.rows // table.owners - len(shard), 0))
+    for keys, *values in _owned_chunks(table, folder, {layout.KEY: (), **dict.fromkeys(names, (shard.dim,))}):
+        for number, value in enumerate(values):
+            _place(rows, number * shard.dim, value)
+        shard.store(keys, rows)
+        if shard.admission and layout.ADMISSION_KEY not in present:  # a row without a count was admitted once
+            counts = np.full(len(keys), shard.admission.access_threshold)
+            shard.admission.record(keys, counts, shard.admission.clock)
+    if shard.admission and layout.ADMISSION_KEY in present:
+        for keys, records in _owned_chunks(table, folder, {layout.ADMISSION_KEY: (), layout.ADMISSION_RECORD: (2,)}):
+            shard.admission.store(keys, records)
+        with FieldReader(folder, layout.ADMISSION_STATE) as reader:
+            shard.admission.clock, shard.admission.access_threshold, counting = reader.read(1)[0].tolist()
+            shard.admission.counting = bool(counting)
+
+
+def _owned_chunks(
+    table: DistributedTable, folder: Path, fields: dict[str, tuple[int, ...]]
+) -> Iterator[list[np.ndarray]]:
+    """Aligned chunks of the fields, of which the first holds the keys."""
+    with ExitStack() as stack:
+        readers = [stack.enter_context(FieldReader(folder, field)) for field in fields]
+        total = readers[0].rows
+        for reader, shape in zip(readers, fields.values()):
+            if (reader.rows, reader.row_shape) != (total, shape):
+                raise TableFileError(
+                    f"table {folder.name!r} is inconsistent: {reader.path} has shape "
+                    f"{[reader.rows, *reader.row_shape]}, but {[total, *shape]} is needed"
+                )
+        chunk_rows = _chunk_rows(table.shard)
+        for start in range(0, total, chunk_rows):
+            chunk = [reader.read(min(chunk_rows, total - start)) for reader in readers]
+            mine = chunk[0] != NO_KEY
+            if table.owners > 1:
+                mine &= owners_of(chunk[0], table.owners) == table.ranks.rank
+            yield chunk if mine.all() else [values[mine] for values in chunk]
+
+
+@kernel
+def _split(rows: np.ndarray, dim: int) -> np.ndarray:
+    """[n, fields * dim] to [fields, n, dim]."""
+    out = np.empty((rows.shape[1] // dim, len(rows), dim), np.float32)
+    for n in range(len(rows)):
+        for field in range(len(out)):
+            for column in range(dim):
+                out[field, n, column] = rows[n, np.uint64(field * dim + column)]
+    return out
+
+
+@kernel
+def _place(rows: np.ndarray, first_column: int, values: np.ndarray) -> None:
+    for n in range(len(values)):
+        for column in range(values.shape[1]):
+            rows[n, np.uint64(first_column + column)] = values[n, column]
