@@ -133,8 +133,7 @@ def file_checksum(path: Path) -> str:
     return digest.hexdigest()
 
 
-def check_schema(schema: Schema) -> None:
-    """Raise ValueError, with the cause, unless records can hold this schema."""
+def _check_schema(schema: Schema) -> None:
     _require(len(schema.labels) > 0, "there is no label")
     for name in (*schema.labels, schema.group or ""):
         _typed(name, str, "the name of a label or group")
@@ -148,6 +147,8 @@ def check_schema(schema: Schema) -> None:
         _require(feature.kind in DENSE_KINDS + ID_KINDS, f"feature {name} has the unknown kind {feature.kind!r}")
         _require(feature.pooling in ("sum", "mean"), f"feature {name} has the unknown pooling {feature.pooling!r}")
         _require(feature.vocabulary in vocabularies, f"feature {name} names an unknown vocabulary")
+        for other in (feature.target, feature.history):
+            _typed(other or "", str, f"the target or history of feature {name}")
         _count(feature.size, 1, f"the size of feature {name}")
         _count(feature.length, 1, f"the length of feature {name}")
     values = len(schema.labels) + schema.dense_width + schema.id_width
@@ -155,7 +156,7 @@ def check_schema(schema: Schema) -> None:
 
 
 def _check_manifest(manifest: Manifest) -> None:
-    check_schema(manifest.schema)
+    _check_schema(manifest.schema)
     _require(manifest.dense_transform in DENSE_TRANSFORMS, f"unknown dense_transform {manifest.dense_transform!r}")
     _require(manifest.id_shift in (0, 1), "id_shift must be 0 or 1")
     for name in manifest.encoding_files:
