@@ -30,7 +30,9 @@ class NumericEncoding(NamedTuple):
         distances = np.abs(values[values != median] - median)
         spread = _middle(distances) if len(distances) else 1.0
         squashed = _squash(values, median, spread)
-        return cls(median, spread, float(squashed.mean()), float(squashed.std()) or 1.0, _bucket_edges(values))
+        # Rounded, so that versions of NumPy which differ in the last digits give the same encoding.
+        mean, deviation = round(float(squashed.mean()), 8), round(float(squashed.std()), 8)
+        return cls(median, spread, mean, deviation or 1.0, _bucket_edges(values))
 
     @property
     def bin_count(self) -> int:

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from data_tools.text.bad_rows import BadRows, quoted
 from data_tools.text.cells import Cells
+from data_tools.text.table import Table
 
 NO_VALUE = frozenset(["", "?", "nan", "null", "n/a", "#n/a", "<na>", "\\n"])
 NO_NUMBER = NO_VALUE | {
@@ -87,6 +88,11 @@ def mapped(column: pa.Array, read: Callable[[str], float | None]) -> tuple[np.nd
     encoded = column.dictionary_encode()
     values, codes = [read(text) for text in encoded.dictionary.to_pylist()], encoded.indices.to_numpy()
     return np.array(values, np.float64)[codes], np.array([value is not None for value in values], bool)[codes]
+
+
+def has_width(table: Table, width: int) -> bool:
+    """Whether rows have this many fields, not counting the empty ones that a spreadsheet leaves at the end."""
+    return table.width == width or (table.width > width and not any(any(row[width:]) for row in table.sample))
 
 
 class RowChecks:

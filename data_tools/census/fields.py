@@ -7,6 +7,7 @@ from pathlib import Path
 from common.errors import UserError
 from data_tools.table.columns import Column, Plan, label_token
 from data_tools.text.table import Table, open_table
+from data_tools.values import has_width
 
 FIELDS = """
     age class_of_worker industry_code occupation_code education wage_per_hour enrolled_last_week never_married
@@ -50,7 +51,7 @@ def census_plan() -> Plan:
 def open_census(path: Path) -> Table:
     """Fields are known by their places. A header may be there, as every row of data holds numbers."""
     table, count = open_table(path), len(FIELDS.split())
-    if table.width not in (count, count - len(LABELS)):
+    if not has_width(table, count) and not has_width(table, count - len(LABELS)):
         hint = " The smaller Adult data set goes through `mxzoo prepare table`." * (table.width == 15)
         raise UserError(f"{path} has {table.width} fields in a row; Census-Income (KDD) has {count}.{hint}")
     return table

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Iterable, Iterator, NamedTuple
@@ -16,7 +15,6 @@ from data_tools.events.histories import History
 from data_tools.vocabulary import SchemaBuilder
 
 VERSION = 1
-FILE_NAME = "events.npz"
 VALUES_PER_CHUNK = 1 << 22
 
 
@@ -91,18 +89,17 @@ class EventEncoder:
             arrays.update({f"{side}.{name}": table for name, table in catalogue.features.items()})
         for name, history in self.histories.items():
             arrays.update({f"stamps.{name}": history.stamps, f"history.{name}": history.items})
-        np.savez(encoding_dir / FILE_NAME, **arrays)
+        for name, array in arrays.items():
+            np.save(encoding_dir / f"{name}.npy", array)
 
     @classmethod
     def load(cls, schema: Schema, encoding_dir: Path) -> EventEncoder:
-        path = Path(encoding_dir) / FILE_NAME
         try:
-            with np.load(path, allow_pickle=False) as stored:
-                arrays = dict(stored)
+            arrays = {path.stem: np.load(path, allow_pickle=False) for path in encoding_dir.glob("*.npy")}
             if arrays["version"] != VERSION:
                 raise ValueError(f"it has format version {arrays['version']}, and this mxzoo reads {VERSION}")
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            raise UserError(f"Cannot read the stored encoding {path}: {error}") from error
+        except (OSError, ValueError, KeyError, EOFError) as error:
+            raise UserError(f"Cannot read the stored encoding in {encoding_dir}: {error}") from error
 
         def section(prefix: str) -> dict[str, np.ndarray]:
             return {name[len(prefix) :]: array for name, array in arrays.items() if name.startswith(prefix)}

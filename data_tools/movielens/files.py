@@ -17,7 +17,7 @@ from data_tools.events.histories import END_OF_TIME
 from data_tools.text.bad_rows import BadRows
 from data_tools.text.cells import Cells
 from data_tools.text.table import Table, open_table
-from data_tools.values import RowChecks, name_key, number, numbers, token
+from data_tools.values import RowChecks, has_width, name_key, number, numbers, token
 
 LIKED = 4.0
 BEST = 5.0
@@ -29,7 +29,7 @@ _SUFFIXES = re.compile(r"(\.(csv|tsv|dat|txt|parquet))?(\.(gz|bz2|xz))?$")
 _HEADER_NAMES = {
     "user": ("userid", "user"),
     "movie": ("movieid", "itemid", "movie", "item"),
-    "timestamp": ("timestamp", "time", "unixtimestamp"),
+    "timestamp": ("timestamp", "time", "unixtimestamp", "ts", "date", "datetime"),
     "tag": ("tagid", "tag"),
     "gender": ("gender", "sex"),
     "zip": ("zipcode", "zip"),
@@ -88,11 +88,15 @@ def read_ratings(path: Path, bad_rows: BadRows, labelled: bool = True) -> Iterat
 
 def read_movies(path: Path, bad_rows: BadRows) -> dict[int, Movie]:
     table, movies = _open(path), {}
-    flagged = table.width == _ITEM_FIELDS
+    flagged = has_width(table, _ITEM_FIELDS)
     places = {"movie": 0, "title": 1} if flagged else _places(table, ["movie", "title", "genres"])
-    for key, _, row in _records(table, places["movie"], "movie", bad_rows):
+    for key, line, row in _records(table, places["movie"], "movie", bad_rows):
         if flagged:
-            genres = [genre for genre, flag in zip(_GENRE_FLAGS.split(), row[6:]) if token(flag) == "1"]
+            flags = dict(zip(_GENRE_FLAGS.split(), map(token, row[6:])))
+            if not set(flags.values()) <= {"0", "1"}:
+                bad_rows.add(path, line, "a genre flag is neither 0 nor 1")
+                continue
+            genres = [genre for genre, flag in flags.items() if flag == "1"]
         else:
             genres = [token(genre) for genre in row[places["genres"]].split("|")]
         years = re.findall(r"\((\d{4})(?:[-\u2013]\d*)?\)", row[places["title"]])
@@ -140,7 +144,7 @@ def _open(path: Path) -> Table:
     """Titles and genres hold commas and bars, so the editions' own separators are tried first."""
     for separator in ("::", ",", "|"):
         table = open_table(path, separator)
-        if table.width in ((5, _ITEM_FIELDS) if separator == "|" else (3, 5)):
+        if table.width >= 3 and any(row[0].isdigit() for row in table.sample):
             return table
     return open_table(path)
 
@@ -148,7 +152,7 @@ def _open(path: Path) -> Table:
 def _places(table: Table, order: list[str], optional: tuple[str, ...] = ()) -> dict[str, int]:
     """Where each field lies: by the header if there is one, else in the edition's order."""
     if table.names is None:
-        if table.width != len(order):
+        if not has_width(table, len(order)):
             raise UserError(f"{table.path} has {table.width} fields in a row; expected {', '.join(order)}.")
         return {field: place for place, field in enumerate(order)}
     keys, places = [name_key(name) for name in table.names], {}

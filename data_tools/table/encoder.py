@@ -138,7 +138,7 @@ class TableEncoder:
 
     @classmethod
     def load(cls, encoding_dir: Path) -> TableEncoder:
-        path = Path(encoding_dir) / FILE_NAME
+        path = encoding_dir / FILE_NAME
         try:
             stored = json.loads(path.read_bytes())
             if stored["version"] != VERSION:

@@ -21,8 +21,14 @@ HISTORY_WORDS = {"hist", "history", "seq", "sequence", "recent", "past"}
 LIST_SEPARATORS = "|^;, "
 ENOUGH_ROWS = 20  # to say that values never repeat
 MOSTLY = 0.9
+DATES = "dates, which later rows do not repeat"
 
 _DATE = r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d)|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4})([T ].*)?$"
+_NUMERIC_DATES = (  # words in the name, and the range of the values
+    ({"date", "day", "datetime", "timestamp"}, 25_000, 60_000),  # a spreadsheet's days since 1900
+    ({"date", "day", "datetime", "timestamp"}, 19_000_000, 21_000_000),  # 20240331
+    ({"date", "datetime", "timestamp", "time", "ts", "at"}, 5e8, np.inf),  # seconds, or less, since 1970
+)
 _DOTTED_THOUSANDS = r"^-?[1-9]\d{0,2}\.\d{3}$"
 
 
@@ -38,7 +44,7 @@ def guess_role(name: str, cells: pa.Array) -> tuple[str, str]:
     is_id, is_history = bool(ID_WORDS & set(name_words[-1:])), bool(HISTORY_WORDS & set(name_words))
     unique = len(cells) >= ENOUGH_ROWS and len(pc.unique(filled)) == len(cells)
     if _share(filled, _DATE) >= MOSTLY:
-        return "ignore", "dates, whose test values training never sees"
+        return "ignore", DATES
 
     values, readable = max((numbers(filled, decimal) for decimal in ".,"), key=lambda read: read[1].sum())
     is_numeric = readable.mean() >= MOSTLY or (len(filled) > 3 and (~readable).sum() == 1)
@@ -53,10 +59,13 @@ def guess_role(name: str, cells: pa.Array) -> tuple[str, str]:
     if not is_numeric:
         return ("ignore", "a different text in every row") if unique else ("categorical", "")
 
-    if (np.nan_to_num(values) % 1).any():
+    values = values[readable]
+    if any(set(name_words) & named and ((values > low) & (values < high)).all() for named, low, high in _NUMERIC_DATES):
+        return "ignore", DATES
+    if (values[np.isfinite(values)] % 1).any():
         return "numeric", ""
     counts_rows = len(cells) >= ENOUGH_ROWS and (np.diff(np.sort(values)) == 1).all()
-    if unique and (counts_rows or set(name_words) <= ROW_WORDS or re.fullmatch("c1", name)) and name_words != []:
+    if unique and (counts_rows or (name_words and set(name_words) <= ROW_WORDS)):
         return "ignore", "a row id"
     if is_id:
         return ("ignore", "a different id in every row") if unique else ("categorical", "named like an id")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import re
 from functools import partial
+from pathlib import Path
 from typing import Iterator, Sequence
 
 import numpy as np
@@ -14,27 +15,45 @@ from common.data.writer import DatasetWriter
 from common.errors import UserError
 from data_tools.criteo.splits import Fractions
 from data_tools.progress import Progress
-from data_tools.summary import Summary
+from data_tools.summary import Summary, warn
 from data_tools.table.columns import Plan
 from data_tools.table.encoder import TableEncoder
-from data_tools.table.reader import Batch, find_column, listed, read_batches
+from data_tools.table.reader import Batch, listed, read_batches
 from data_tools.table.roles import make_plan, role_table
 from data_tools.table.shuffle import shuffled
-from data_tools.text.bad_rows import BadRows
+from data_tools.text.bad_rows import BadRows, quoted
 from data_tools.text.table import Table, open_table
+from data_tools.values import name_key
 
 BAD_ROW_ADVICE = "Mend the row, give the column another role (see --help), or pass --skip-bad-rows."
 
 
 def prepare_table(args: argparse.Namespace) -> None:
-    header = open_table(args.raw[0], args.separator, header=True).names or []
-    labels = [part for label in args.label for part in label.split(",")]
-    by_place = all(re.fullmatch(r"c\d+", label) and find_column(label, header) is None for label in labels)
-    tables = [open_table(path, args.separator, header=not by_place) for path in args.raw]
-    test = open_table(args.test_file, args.separator, header=not by_place) if args.test_file else None
+    header = _has_header(args.raw[0], args.separator, args.label[0])
+    tables = [open_table(path, args.separator, header) for path in args.raw]
+    test = open_table(args.test_file, args.separator, header) if args.test_file else None
     plan = make_plan(tables[0], args)
     print(role_table(plan), flush=True)
     prepare(tables, test, plan, "table", BadRows(args.skip_bad_rows, BAD_ROW_ADVICE), args)
+
+
+def _has_header(path: Path, separator: str | None, label: str) -> bool:
+    """The label tells: it is a name in the first row, or a place such as c1."""
+    first_row = open_table(path, separator, header=True).names or []
+    wanted = [label, label.split(",")[0]]
+    if any(name_key(name) in map(name_key, wanted) for name in first_row):
+        return True
+    looks_named = open_table(path, separator).names is not None
+    if re.fullmatch(r"c\d+", wanted[1]):
+        if looks_named:
+            warn(f"the first row of {path} is read as data, since --label gives a place and not a name.")
+        return False
+    if not looks_named:
+        raise UserError(
+            f"--label: {quoted(label)} is not in the first row of {path}: {listed(first_row)}. "
+            "If the file has no header, give the label's place: c1, c2, and so on."
+        )
+    return True
 
 
 def prepare(

@@ -11,7 +11,7 @@ from data_tools.table.columns import Column, Lists, Plan
 from data_tools.text.bad_rows import BadRows, quoted
 from data_tools.text.cells import Cells
 from data_tools.text.table import Table
-from data_tools.values import RowChecks, mapped, name_key, numbers
+from data_tools.values import RowChecks, has_width, mapped, name_key, numbers
 
 
 class Batch(NamedTuple):
@@ -87,7 +87,7 @@ def _places(table: Table, plan: Plan, labelled: bool) -> dict[Any, int]:
     if not plan.header:
         unlabelled = [column for column in plan.columns if column.role != "label"]
         for columns in [plan.columns] if labelled else [plan.columns, unlabelled]:
-            if len(columns) == table.width:
+            if has_width(table, len(columns)):
                 return {column.name: place for place, column in enumerate(columns)}
         without = "" if labelled else f", or {len(unlabelled)} without the labels"
         raise UserError(f"{table.path} has {table.width} fields in a row; expected {len(plan.columns)}{without}.")

@@ -35,8 +35,10 @@ def make_plan(table: Table, args: argparse.Namespace) -> Plan:
             roles[name] = "categorical"
 
     columns = []
-    for name in names:
+    for name, heading in zip(names, table.names or names):
         role, reason = (roles[name], "") if name in roles else guess_role(name, sample[name])
+        if name not in roles and not heading and not any(sample[name].to_pylist()):
+            role, reason = "ignore", "no name and no values"
         columns.append(Column(name, role, reason, target=targets.get(name)))
         describe(columns[-1], sample[name], table, args)
     labels = [name for name, role in roles.items() if role == "label"]
