@@ -14,6 +14,7 @@ from data_tools.values import NO_VALUE, token
 
 TOKEN_ROLES = ("categorical", "multi", "sequence")
 
+_BRACKETED = r"(?s)^(?:\[(.*)\]|\{(.*)\}|\((.*,.*|)\))$"
 _USUAL_PAIRS = "1/0 1/-1 true/false t/f yes/no y/n positive/negative pos/neg on/off >50k/<=50k 是/否 ja/nein oui/non"
 USUAL_POSITIVE, USUAL_NEGATIVE = (sorted({pair.split("/")[side] for pair in _USUAL_PAIRS.split()}) for side in (0, 1))
 
@@ -71,8 +72,8 @@ class Lists(NamedTuple):
     @classmethod
     def split(cls, cells: pa.Array, separator: str) -> Lists:
         """Reads `a|b` and `['a', 'b']` alike. `|` always separates, since Parquet's lists arrive joined with it."""
-        bare = pc.replace_substring_regex(cells, r"(?s)^(?:\[(.*)\]|\{(.*)\}|\((.*?),?\))$", r"\1\2\3")
-        bare = pc.utf8_trim_whitespace(bare)
+        bracketed = pc.match_substring_regex(cells, _BRACKETED)
+        bare = pc.if_else(bracketed, _without_brackets(cells), cells) if pc.any(bracketed).as_py() else cells
         empty = pc.is_in(pc.utf8_lower(bare), value_set=pa.array(sorted(NO_VALUE | {"na", "none"})))
         pattern = r"\s*\|\s*|\s+" if separator == " " else rf"\||{re.escape(separator)}"
         lists = pc.split_pattern_regex(pc.if_else(empty, pa.scalar(None, pa.string()), bare), pattern)
@@ -87,3 +88,14 @@ class Lists(NamedTuple):
         """The tokens of the distinct values, and for each value the place of its token."""
         encoded = self.values.dictionary_encode()
         return [token(text, keep_case) for text in encoded.dictionary.to_pylist()], encoded.indices.to_numpy()
+
+
+def _without_brackets(cells: pa.Array) -> pa.Array:
+    """Lists as Python, JSON, NumPy and SQL print them, with bars between their values."""
+    inner = pc.utf8_trim(pc.replace_substring_regex(cells, _BRACKETED, r"\1\2\3"), " \n,")
+    by_quotes = pc.replace_substring_regex(inner, r"""['"](,\s*|\s+)['"]""", "|")
+    only_numbers = pc.match_substring_regex(inner, r"^[-+.\deE\s]*$")
+    unquoted = pc.if_else(
+        only_numbers, pc.replace_substring_regex(inner, r"\s+", "|"), pc.replace_substring(inner, ",", "|")
+    )
+    return pc.if_else(pc.match_substring_regex(inner, r"""^['"]"""), by_quotes, unquoted)

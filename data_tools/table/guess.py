@@ -82,7 +82,7 @@ def describe(column: Column, cells: pa.Array, table: Table, args: argparse.Names
         notes.append("decimal comma" * (column.decimal == ","))
     if column.role in ("multi", "sequence", "vector"):
         column.separator = args.list_separator or _list_separator(filled, True) or "|"
-        notes.append(f"split at {column.separator!r}")
+        notes.append(f"split at {column.separator!r}" * (column.separator != "|"))
     if column.role == "vector":
         if not len(filled):
             raise UserError(f"Vector {quoted(column.name)} is empty in the first rows, so its size is unknown.")
@@ -108,10 +108,11 @@ def _share(cells: pa.Array, pattern: str) -> float:
 
 def _list_separator(filled: pa.Array, expected: bool) -> str | None:
     """Commas and spaces also occur in names, so those need more evidence unless a list is `expected`."""
-    bracketed = _share(filled, r"(?s)^\[.*\]$") >= MOSTLY
+    if _share(filled, r"(?s)^\[.*\]$") >= MOSTLY:
+        return "|"  # which brackets are turned into
     for separator in LIST_SEPARATORS:
         share = _share(filled, re.escape(separator))
-        if share and (expected or bracketed):
+        if share and expected:
             return separator
         if separator in "|^" and share >= 0.01:
             return separator
@@ -119,7 +120,7 @@ def _list_separator(filled: pa.Array, expected: bool) -> str | None:
             return separator
         if separator == " " and share >= 0.2 and _share(filled, r"^([A-Za-z_]*[-+.\deE]*\d\s*)+$") >= MOSTLY:
             return separator
-    return "," if bracketed else None
+    return None
 
 
 def _decimal_mark(name: str, filled: pa.Array, table: Table) -> str:

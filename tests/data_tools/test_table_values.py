@@ -1,0 +1,82 @@
+import math
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from data_tools.numeric import LIMIT, MAX_BINS, NumericEncoding
+from data_tools.table.columns import Lists
+from data_tools.values import number, numbers, token
+
+
+@pytest.mark.parametrize(
+    ("text", "decimal", "value"),
+    [
+        ("1,234.5", ".", 1234.5),
+        ("1.234,5", ",", 1234.5),
+        ("1\u00a0234,5", ",", 1234.5),
+        ("-$3.50", ".", -3.5),
+        ("\u22122", ".", -2),
+        ("12.5%", ".", 0.125),
+        ("1,5", ".", None),
+        ("1.5", ",", None),
+        ("0,123", ".", None),
+        ("1_000", ".", None),
+        ("e5", ".", None),
+        ("$", ".", None),
+        ("--1", ".", None),
+    ],
+)
+def test_spellings_of_numbers(text, decimal, value):
+    assert number(text, decimal) == value
+
+
+@given(st.floats(allow_nan=False))
+def test_every_float_is_read_back(value):
+    assert number(repr(value)) == number(repr(value).replace(".", ","), ",") == value
+
+
+@given(st.lists(st.text("0123456789.,eE+-naif% ", max_size=6).map(str.strip), min_size=1, max_size=3))
+def test_a_cell_reads_the_same_whatever_its_neighbours(texts):
+    values, good = numbers(pa.array(texts))
+    expected = [number(text) for text in texts]
+    assert good.tolist() == [value is not None for value in expected]
+    np.testing.assert_array_equal(values, [math.nan if value is None else value for value in expected])
+
+
+def test_tokens_have_one_spelling():
+    assert [token(text) for text in ("7.0", "7.50", "007", " Ko\u0308ln", "NULL")] == ["7", "7.50", "007", "köln", ""]
+
+
+@given(st.lists(st.lists(st.text("abé12", min_size=1, max_size=3), max_size=4), min_size=1, max_size=5))
+def test_lists_are_read_back(lists):
+    for separator, spell in (
+        ("|", repr),
+        (";", lambda values: str(tuple(values))),
+        (" ", " ".join),
+        (";", ";".join),
+        (",", "|".join),
+    ):
+        read = Lists.split(pa.array([spell(values) for values in lists]), separator)
+        assert read.lengths.tolist() == [len(values) for values in lists]
+        assert read.values.to_pylist() == [value for values in lists for value in values]
+
+
+def test_brackets_keep_values_whole():
+    read = Lists.split(pa.array(["['Paris, TX', \"Kid's\"]", "[New York, Rome]", "[ 1  2 -3.]", "(none given)"]), "|")
+    assert read.values.to_pylist() == ["Paris, TX", "Kid's", "New York", "Rome", "1", "2", "-3.", "(none given)"]
+
+
+@given(st.lists(st.floats(), max_size=50), st.lists(st.floats(allow_nan=False), min_size=2, max_size=9))
+def test_any_numbers_become_finite_and_keep_their_order(training, later):
+    encoding, values = NumericEncoding.fit(np.array(training)), np.sort(later)
+    scaled, bins = encoding.scaled(values), encoding.bins(values)
+    assert (np.abs(scaled) <= LIMIT).all() and (np.diff(scaled) >= 0).all()
+    assert bins[0] >= 1 and bins[-1] < encoding.bin_count and (np.diff(bins) >= 0).all()
+
+
+def test_a_column_of_mostly_zeros_still_uses_its_buckets():
+    values = np.concatenate([np.zeros(9700), np.random.RandomState(0).lognormal(8, 1, 300)])
+    assert len(np.unique(NumericEncoding.fit(values).bins(values))) >= MAX_BINS - 2
