@@ -61,8 +61,9 @@ def main(command: list[str]) -> int:
     while True:
         received = signal.sigtimedwait(awaited, 1)
         sender, number = (received.si_pid, received.si_signo) if received else (None, None)
-        if os.getppid() != mpirun or (sender == mpirun and number == signal.SIGTERM):
-            os.killpg(0, signal.SIGKILL)  # the job is over; do not let the rank take this for a request to save
+        job_is_over = os.getppid() != mpirun or (sender == mpirun and number == signal.SIGTERM)
+        if job_is_over and rank.poll() in (None, -signal.SIGTERM):
+            os.killpg(0, signal.SIGKILL)  # or the rank would take mpirun's SIGTERM for a request to save
         if rank.poll() is not None:
             _report(rank.returncode)
             return 0 if rank.returncode in (0, _EXIT_SUSPENDED) else 1

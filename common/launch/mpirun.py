@@ -5,18 +5,18 @@ from __future__ import annotations
 import importlib.util
 import os
 import re
-import shlex
 import shutil
 import site
 import subprocess
 import sys
-from typing import Iterable, Mapping, NamedTuple
+from typing import Mapping, NamedTuple
 
 from common.errors import UserError
 from common.launch import keeper
-from common.launch.cores import threads_per_rank
+from common.launch.hosts import Cluster, shell_line
+from common.launch.machine import threads_per_rank
 
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
 _HOW_TO_INSTALL = 'run `pip install ".[mpi]"` in the mxzoo checkout' + (
     "" if sys.version_info >= (3, 10) else ", after `apt-get install openmpi-bin libopenmpi-dev` or its equivalent"
 )
@@ -51,29 +51,61 @@ def find_open_mpi() -> OpenMpi:
     raise UserError(f"several ranks need Open MPI, and its mpirun was not found: {_HOW_TO_INSTALL}")
 
 
-def plan_launch(command: list[str], ranks: int, environment: Mapping[str, str] | None = None) -> Launch:
-    """How to run `command` as `ranks` ranks that all see `environment`. The caller's own MPI settings win."""
+def plan_launch(
+    mpirun: str,
+    command: list[str],
+    ranks: int,
+    environment: Mapping[str, str] | None = None,
+    cluster: Cluster | None = None,
+) -> Launch:
+    """How to run `command` as `ranks` ranks, on this host or spread evenly over `cluster`.
+
+    Every rank sees `environment`; only those on this host also inherit the caller's. The caller's MPI settings win.
+    """
     if ranks < 1:
         raise UserError(f"the number of ranks must be 1 or more, not {ranks}")
-    mpi = find_open_mpi()
-    defaults = {
-        "OMPI_MCA_pml": "ob1",  # UCX and libfabric would probe, and listen on, every network device
-        "OMPI_MCA_btl": "self,vader",  # shared memory
-        "OMPI_MCA_mpi_yield_when_idle": "1",  # a waiting rank gives its core to input threads and other ranks
-        **dict.fromkeys(_THREAD_VARIABLES, str(threads_per_rank(ranks))),
-    }
-    if sys.stderr.isatty():
-        defaults["MXZOO_TERMINAL"] = "1"
-    variables = {name: os.environ.get(name, value) for name, value in defaults.items()}
-    variables.update(environment or {})
-
     options = ["-np", str(ranks), "--oversubscribe", "--bind-to", "none"]
     if os.geteuid() == 0:
         options.append("--allow-run-as-root")
+
+    variables = _unless_set({"MXZOO_TERMINAL": "1"} if sys.stderr.isatty() else {})
+    if cluster is None:
+        variables.update(_unless_set(dict.fromkeys(THREAD_VARIABLES, str(threads_per_rank(ranks)))))
+    variables.update(environment or {})
+
+    settings = {
+        "OMPI_MCA_pml": "ob1",  # UCX and libfabric would probe, and listen on, every network device
+        "OMPI_MCA_btl": "self,vader" if cluster is None else "self,vader,tcp",  # vader is shared memory
+        "OMPI_MCA_mpi_yield_when_idle": "1",  # a waiting rank gives its core to input threads and other ranks
+    }
+    if cluster is not None:
+        options += ["-H", ",".join(f"{host}:{ranks // len(cluster.hosts)}" for host in cluster.hosts)]
+        options += ["--map-by", "slot", *(word for name in sorted(variables) for word in ("-x", name))]
+        settings.update(_network_settings(cluster.interface))
+        variables.update(
+            MXZOO_SSH=shell_line(cluster.ssh),
+            MXZOO_MPI_PREFIX=os.path.dirname(os.path.dirname(mpirun)),
+            PATH=os.pathsep.join([os.environ.get("PATH", os.defpath), os.path.dirname(__file__)]),  # for the agent
+        )
+
     # As one word, since mpirun would take a ":" or "--mca" among the command's arguments for its own.
     rank = [sys.executable, "-I", "-S", keeper.__file__, shell_line(command)]
-    return Launch([mpi.mpirun, *options, *rank], variables, ranks)
+    return Launch([mpirun, *options, *rank], {**_unless_set(settings), **variables}, ranks)
 
 
-def shell_line(words: Iterable[str]) -> str:
-    return " ".join(map(shlex.quote, words))
+def _network_settings(interface: str | None) -> dict[str, str]:
+    """Open MPI 4 calls its launcher's settings OMPI_MCA_*, and Open MPI 5 PRTE_MCA_*."""
+    settings = {}
+    for prefix in ("OMPI_MCA_plm_rsh", "PRTE_MCA_plm_ssh"):
+        settings[f"{prefix}_agent"] = "bash mxzoo_ssh_agent.sh"  # bash finds it on the PATH, spaces and all
+        settings[f"{prefix}_no_tree_spawn"] = "1"  # only this host needs ssh access to the others
+    if interface:
+        names = ("OMPI_MCA_btl_tcp_if_include", "OMPI_MCA_oob_tcp_if_include", "PRTE_MCA_prte_if_include")
+        settings.update(dict.fromkeys(names, interface))
+    elif "OMPI_MCA_btl_tcp_if_include" not in os.environ:
+        settings["OMPI_MCA_btl_tcp_if_exclude"] = "lo,docker0"  # each has the same address on every host
+    return settings
+
+
+def _unless_set(defaults: Mapping[str, str]) -> dict[str, str]:
+    return {name: os.environ.get(name, value) for name, value in defaults.items()}

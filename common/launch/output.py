@@ -20,6 +20,7 @@ _NEEDLESS_BANNER = re.compile(rb"MPI_ABORT was invoked|non-zero\s+(status|exit)|
 _NEEDLESS_LINE = re.compile(
     rb"\S+: Forwarding signal \d+ to job\n"
     rb"|\[\S+\] (\d+ more process\w* ha\w+ sent help message|Set MCA parameter \"\w+_help_aggregate\").*\n"
+    rb"|\[\S+\] \S+ ORTE_ERROR_LOG: .*show_help\.c at line \d+\n"  # 4.1 failing to deliver the MPI_ABORT banner
     rb"|Abort is (already )?in progress.*\n+|\x00"
 )
 _REDRAWN = re.compile(rb"\r[^\r\n]*(?=\r|\Z)|\r")  # the frames of a progress bar

@@ -16,7 +16,7 @@ from typing import BinaryIO
 
 from common.errors import EXIT_BAD_INPUT, EXIT_SUSPENDED
 from common.launch.keeper import SUSPEND_SIGNALS, signal_on_parent_death
-from common.launch.mpirun import Launch, plan_launch
+from common.launch.mpirun import Launch, find_open_mpi, plan_launch
 from common.launch.output import STDERR, STDOUT, Relay, Report
 
 _END_JOB = signal.SIGHUP  # mpirun kills the ranks and removes its temporary files
@@ -27,7 +27,7 @@ _POLL_SECONDS = 0.1
 
 def start_ranks(command: list[str], ranks: int) -> int:
     """Run `command` as `ranks` ranks on this host, and return the job's exit status. Call from the main thread."""
-    return supervise(plan_launch(command, ranks))
+    return supervise(plan_launch(find_open_mpi().mpirun, command, ranks))
 
 
 def supervise(launch: Launch, log: BinaryIO | None = None) -> int:
@@ -57,6 +57,7 @@ class _Job:
         self._suspending = False
         self._first_interrupt = math.inf
         self._status: int | None = None  # set by the first thing that ends the job early
+        self._failed_by_itself = False  # that thing was a rank's own exit
         self._suspended_ranks = 0
         self._deadline = math.inf
         self._mpirun = subprocess.Popen(
@@ -122,9 +123,12 @@ class _Job:
         elif -status in SUSPEND_SIGNALS and self._suspending:
             self._settle(EXIT_SUSPENDED, "stopped before the job was ready to save")
         elif status < 0:
+            if self._failed_by_itself:  # a rank that loses its peer over TCP fails too, and may be heard of first
+                self._status, self._failed_by_itself = None, False
             hint = "; it may have run out of memory" if -status == signal.SIGKILL else ""
             self._settle(128 - status, f"{who} was killed by {_signal_name(-status)}{hint}")
         elif status > 0:
+            self._failed_by_itself |= self._status is None and status != EXIT_BAD_INPUT
             explained = status == EXIT_BAD_INPUT or self._relay.aborted
             self._settle(status, None if explained else f"{who} failed with exit status {status}")
 

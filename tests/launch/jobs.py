@@ -1,14 +1,16 @@
 """Starting a launcher as a user would, and watching its processes."""
 
 import json
+import os
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 import psutil
 
 ROOT = Path(__file__).resolve().parents[2]
-RANK = Path(__file__).with_name("rank.py")
+STAND_IN = "tests.launch.stand_in"  # as a model
 
 
 def wait_until(condition, what, seconds=120):
@@ -49,12 +51,19 @@ class Job:
 
         wait_until(present, names)
 
+    def wait_for_text(self, text):
+        wait_until(lambda: self.launcher.poll() is not None or text in self.output, text)
+        assert text in self.output, self.output
+
     def ranks(self, count=2):
-        """What each rank of rank.py announced. Also notes the job's processes, to check later that none is left."""
+        """What each rank of the stand-in announced. Also notes the job's processes, for `status`."""
         self.wait_for(*(f"{rank}.json" for rank in range(count)))
         if self.launcher.poll() is None:
-            self.processes += psutil.Process(self.launcher.pid).children(recursive=True)
+            self.note_processes()
         return [json.loads((self.folder / f"{rank}.json").read_text()) for rank in range(count)]
+
+    def note_processes(self):
+        self.processes += psutil.Process(self.launcher.pid).children(recursive=True)
 
     def status(self, seconds=30):
         status = self.launcher.wait(seconds)
@@ -66,3 +75,19 @@ class Job:
         self.launcher.wait()
         for process in filter(is_alive, self.processes):
             process.kill()
+
+
+def rank_table(hosts, devices):
+    def device(host, index):
+        return {"device_id": str(index), "device_ip": f"127.1.{host}.{index}", "rank_id": str(host * devices + index)}
+
+    servers = [
+        {"server_id": name, "device": [device(host, index) for index in range(devices)]}
+        for host, name in enumerate(hosts)
+    ]
+    return {"version": "1.0", "status": "completed", "server_count": str(len(hosts)), "server_list": servers}
+
+
+def plain_environment(home, **variables):
+    """As a shell with no activated environment and none of upstream's variables."""
+    return {"PATH": os.defpath, "HOME": str(home), "LANG": "C.UTF-8", "PYTHON": sys.executable, **variables}

@@ -9,7 +9,7 @@ import pytest
 
 from common.errors import UserError
 from common.launch import start_ranks, usable_cores
-from tests.launch.jobs import RANK, ROOT, wait_until
+from tests.launch.jobs import ROOT, STAND_IN, plain_environment, wait_until
 
 LAUNCHER = "import sys; from common.launch import start_ranks; sys.exit(start_ranks(sys.argv[2:], int(sys.argv[1])))"
 
@@ -17,9 +17,8 @@ LAUNCHER = "import sys; from common.launch import start_ranks; sys.exit(start_ra
 @pytest.fixture
 def launch(start, tmp_path):
     def launch(behaviour, *arguments, ranks=2):
-        rank = [sys.executable, RANK, behaviour, tmp_path, *arguments]
-        environment = {"PATH": os.defpath, "HOME": str(tmp_path), "LANG": "C.UTF-8"}  # no activated environment
-        return start([sys.executable, "-c", LAUNCHER, ranks, *rank], cwd=ROOT, env=environment)
+        rank = [sys.executable, "-m", f"{STAND_IN}.main_mxrec", "--behaviour", behaviour, "--out", tmp_path, *arguments]
+        return start([sys.executable, "-c", LAUNCHER, ranks, *rank], cwd=ROOT, env=plain_environment(tmp_path))
 
     return launch
 
@@ -30,7 +29,7 @@ def test_ranks_form_one_job_share_the_cores_and_get_their_arguments_unchanged(la
     assert job.status(120) == 0
     assert sorted(job.output.splitlines()) == [f"rank {rank} is done" for rank in range(3)]
     for rank in job.ranks(3):
-        assert (rank["total"], rank["arguments"]) == (6, arguments)
+        assert (rank["total"], rank["arguments"][4:]) == (6, arguments)
         assert rank["environment"]["OMP_NUM_THREADS"] == str(max(1, usable_cores() // 3))
         assert "MXZOO_TERMINAL" not in rank["environment"]
 

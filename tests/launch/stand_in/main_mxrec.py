@@ -1,4 +1,4 @@
-"""A stand-in for the trainer, with its manners towards signals and MPI. Usage: rank.py BEHAVIOUR FOLDER [ARG...]"""
+"""A stand-in for the trainer, with its manners towards signals and MPI."""
 
 import json
 import os
@@ -7,12 +7,13 @@ import sys
 import time
 from pathlib import Path
 
-behaviour, folder = sys.argv[1], Path(sys.argv[2])
+behaviour = sys.argv[sys.argv.index("--behaviour") + 1]
+folder = Path(sys.argv[sys.argv.index("--out") + 1])
 rank = int(os.environ["OMPI_COMM_WORLD_RANK"])
 
 
 def announce(**facts):
-    facts.update(pid=os.getpid(), arguments=sys.argv[3:], environment=dict(os.environ))
+    facts.update(pid=os.getpid(), arguments=sys.argv[1:], environment=dict(os.environ))
     (folder / f"{rank}.tmp").write_text(json.dumps(facts))
     (folder / f"{rank}.tmp").rename(folder / f"{rank}.json")
 

@@ -1,0 +1,48 @@
+"""The versions of everything that a job depends on, read without importing any of it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import platform
+import re
+import sys
+from pathlib import Path
+
+from common.errors import UserError
+from common.launch.mpirun import find_open_mpi
+
+if sys.version_info >= (3, 8):
+    from importlib import metadata
+else:
+    import importlib_metadata as metadata
+
+_DISTRIBUTIONS = {
+    "mxzoo": ("mxzoo",),
+    "TensorFlow": ("tensorflow", "tensorflow-cpu", "tensorflow-gpu"),
+    "NumPy": ("numpy",),
+    "Numba": ("numba",),
+    "PyArrow": ("pyarrow",),
+    "mpi4py": ("mpi4py",),
+    "mx_rec": ("mx_rec", "tf_rec_v1"),
+    "npu_bridge": ("npu_bridge",),
+}
+
+
+def installed_versions() -> dict[str, str]:
+    """By name. What is not installed is left out."""
+    versions = {"Python": platform.python_version()}
+    for name, distributions in _DISTRIBUTIONS.items():
+        for distribution in distributions:
+            with contextlib.suppress(metadata.PackageNotFoundError):
+                versions.setdefault(name, metadata.version(distribution))
+    with contextlib.suppress(UserError):
+        versions["Open MPI"] = find_open_mpi().version
+
+    toolkit = Path(os.environ.get("ASCEND_HOME_PATH", "/usr/local/Ascend/ascend-toolkit/latest"))
+    files = {"CANN": toolkit / "compiler/version.info", "Ascend driver": Path("/usr/local/Ascend/driver/version.info")}
+    for name, file in files.items():
+        with contextlib.suppress(OSError):
+            version = re.search(r"^Version=(\S+)", file.read_text(errors="replace"), re.MULTILINE)
+            versions[name] = version[1] if version else "unknown"
+    return versions

@@ -1,0 +1,5 @@
+import sys
+
+from run_scripts.launcher.main import main
+
+sys.exit(main())

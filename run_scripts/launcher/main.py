@@ -1,0 +1,155 @@
+"""`mxzoo-launch SCRIPT MODEL HOSTS RANKS_PER_HOST BATCH ARGUMENT...`: check, size, start and log a training job."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+import time
+from typing import BinaryIO, Callable, TypeVar
+
+from common.errors import EXIT_SUSPENDED, UserError
+from common.launch import run_module
+from common.launch.hosts import is_this_host, shell_line
+from common.launch.machine import usable_cores, usable_memory
+from common.launch.mpirun import Launch, find_open_mpi, plan_launch
+from common.launch.output import Relay
+from common.launch.rank_table import read_rank_table
+from common.launch.supervisor import supervise
+from run_scripts.launcher.request import ARGUMENTS, Recipe, Request, read_request
+from run_scripts.launcher.sizing import Size, fitted_size, upstream_size
+from run_scripts.launcher.variables import host_variables, size_variables
+
+_HELP = """\
+usage: {0.script} {1}
+
+Trains {0.model} on {0.hosts} host(s) of {0.ranks_per_host} NPUs, with a batch of {0.batch_size} on each NPU.
+With the first three arguments empty ("") and no Ascend stack, it trains on CPUs, at a size that fits them.
+
+  SO_PATH       mxRec's libraries, normally <site-packages>/mx_rec/libasc
+  PACKAGE_PATH  <site-packages>/mx_rec
+  HCCL_JSON     the rank table; ignored when IP is given
+  DATA          the folder that holds train/ and test/
+  IP            this host's address, to run without a rank table
+  TRAINER FLAG  any flag of `mxzoo train`, such as --max-steps 100
+
+Variables: upstream's (CACHE_MODE, BATCH_SIZE, OPTIMIZER, TRAIN_RANK_SIZE, ...), DRY_RUN=1, RUN_DIR, LOG_FILE, PYTHON,
+and for several hosts HOSTS, SSH_PORT, SSH_OPTIONS, INTERFACE and FORWARD_ENV. See docs/hosts.md."""
+
+_NO = ("", "0", "false", "no")
+T = TypeVar("T")
+
+
+def main() -> int:
+    if len(sys.argv) < 6:
+        print("mxzoo-launch is the shared part of run.sh, run_1_16_8192.sh and run_2_16_8192.sh", file=sys.stderr)
+        return UserError.exit_status
+    script, model, hosts, ranks_per_host, batch_size, *arguments = sys.argv[1:]
+    recipe = Recipe(script, model, int(hosts), int(ranks_per_host), int(batch_size))
+    if {"-h", "--help"} & set(arguments):
+        print(_HELP.format(recipe, ARGUMENTS))
+        return 0
+    try:
+        return _run(read_request(recipe, arguments), dry=os.environ.get("DRY_RUN", "").lower() not in _NO)
+    except UserError as error:
+        Relay().say(str(error))
+        return error.exit_status
+    except KeyboardInterrupt:
+        return EXIT_SUSPENDED
+
+
+def _run(request: Request, dry: bool) -> int:
+    if request.chief_ip:
+        os.environ.pop("RANK_TABLE_FILE", None)  # the SDK would prefer it to the address
+    launch, size, notes = _plan(request, dry)
+    if dry:
+        for note in notes:
+            Relay().say(note)
+        sys.stdout.buffer.write(_as_script(launch))
+        return 0
+
+    cache_mode = os.path.basename(os.environ.get("CACHE_MODE") or "HBM")
+    log_path = os.environ.get("LOG_FILE") or f"temp_{cache_mode}_{size.ranks}p_{time.strftime('%Y%m%d_%H%M%S')}.log"
+    with _open_log(log_path) as log:
+        log.write(_as_script(launch))
+        for note in [*notes, f"the run directory is {request.run_dir}, and the log {log_path}"]:
+            Relay(log).say(note)
+        status = supervise(launch, log)
+        log.write(f"exit status {status}\n".encode())
+    return status
+
+
+def _plan(request: Request, dry: bool) -> tuple[Launch, Size, list[str]]:
+    def checked(step: Callable[[], T]) -> T | None:
+        """A dry run may be made on a machine that lacks what the job needs."""
+        try:
+            return step()
+        except (UserError, ImportError) as error:
+            if not dry:
+                raise
+            Relay().say(f"warning: {error}")
+            return None
+
+    if request.backend == "ascend":
+        checked(lambda: _check_ascend(request))
+    rows = checked(lambda: _training_rows(request))
+    mpirun = checked(lambda: find_open_mpi().mpirun) or "mpirun"
+    variables = host_variables(request)
+    size = upstream_size(request)
+    if request.rank_table:
+        read_rank_table(request.rank_table, size.ranks)
+
+    cores, memory = (usable_cores(), usable_memory()) if dry else _check_hosts(request, variables)
+    where = "Ascend NPUs"
+    if request.backend == "portable":
+        size = fitted_size(request, cores, memory, rows)
+        where = f"the portable runtime, fitted to {cores} cores and {memory / 2**30:.0f} GiB a host"
+    summary = f"training {request.recipe.model} on {where}: {size.ranks} rank(s) on {request.hosts} host(s), " + (
+        f"each with a batch of {size.batch_size}" if size.batch_size else "each with the preset's batch"
+    )
+
+    trainer = [sys.executable, run_module.__file__, f"{request.recipe.model}.main_mxrec", "--backend", request.backend]
+    trainer += ["--data", str(request.data), "--out", str(request.run_dir), *request.trainer_flags]
+    launch = plan_launch(mpirun, trainer, size.ranks, {**variables, **size_variables(request, size)}, request.cluster)
+    notes = [summary, size.note] if size.note else [summary]
+    if request.chief_ip and request.cluster:
+        notes.append(f"each host sets CM_WORKER_IP to its own address on the route to {request.chief_ip}")
+    return launch, size, notes
+
+
+def _check_ascend(request: Request) -> None:
+    for name, folder in (("PACKAGE_PATH", request.package_path), ("SO_PATH", request.so_path)):
+        if not os.path.isdir(folder):
+            raise UserError(f'{name} {folder} is not a directory; without an NPU, pass "" "" "" before the data')
+    if request.chief_ip and not is_this_host(request.chief_ip):
+        raise UserError(f"the fifth argument must be an address of this host, which {request.chief_ip} is not")
+
+
+def _training_rows(request: Request) -> int:
+    from common.data.dataset import open_dataset  # late, so that --help and DRY_RUN work with nothing installed
+
+    return open_dataset(request.data).splits["train"].rows
+
+
+def _check_hosts(request: Request, variables: dict[str, str]) -> tuple[int, int]:
+    """The cores and memory that every host has."""
+    if request.cluster is None:
+        return usable_cores(), usable_memory()
+    from common.launch.preflight import check_hosts  # late, as above
+
+    paths = list(filter(None, [str(request.data), request.so_path, request.package_path, request.rank_table]))
+    shared = None if "--no-checkpoints" in request.trainer_flags else request.run_dir
+    hosts = check_hosts(request.cluster, request.recipe.model, variables, paths, shared)
+    return min(host.cores for host in hosts), min(host.memory for host in hosts)
+
+
+def _as_script(launch: Launch) -> bytes:
+    exports = [f"export {name}={shlex.quote(value)}\n" for name, value in sorted(launch.environment.items())]
+    return os.fsencode("".join(exports) + shell_line(launch.command) + "\n")
+
+
+def _open_log(path: str) -> BinaryIO:
+    try:
+        return open(path, "ab", buffering=0)
+    except OSError as error:
+        raise UserError(f"cannot write the log {path}: {error.strerror}; set LOG_FILE to another place") from None

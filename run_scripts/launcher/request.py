@@ -1,0 +1,157 @@
+"""What the caller of a launcher asked for, through its arguments and variables."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import ipaddress
+import os
+import shlex
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+from common.errors import UserError
+from common.launch.hosts import Cluster, parse_hosts
+from common.launch.rank_table import read_rank_table
+
+ARGUMENTS = "SO_PATH PACKAGE_PATH HCCL_JSON DATA [IP] [TRAINER FLAG...]"
+
+
+class Recipe(NamedTuple):
+    """What a launcher script stands for."""
+
+    script: str
+    model: str
+    hosts: int
+    ranks_per_host: int
+    batch_size: int
+
+
+@dataclass(frozen=True)
+class Request:
+    recipe: Recipe
+    backend: str
+    so_path: str
+    package_path: str
+    rank_table: str  # empty in IP mode
+    chief_ip: str
+    data: Path
+    run_dir: Path
+    cluster: Cluster | None
+    ranks: int | None  # over all hosts; None, here and below, leaves the choice to the launcher
+    batch_size: int | None
+    preset: str | None
+    trainer_flags: list[str]
+
+    @property
+    def hosts(self) -> int:
+        return len(self.cluster.hosts) if self.cluster else 1
+
+
+class _FlagParser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(message)
+
+
+def read_request(recipe: Recipe, arguments: list[str]) -> Request:
+    positional = list(takewhile(lambda word: not word.startswith("--"), arguments[:5]))
+    so_path, package_path, table_path, data, ip = positional + [""] * (5 - len(positional))
+    data = data or os.environ.get("DLRM_CRITEO_DATA_PATH", "")
+    if len(positional) < 3 or not data:
+        raise UserError(
+            f"the data directory is the fourth argument: {recipe.script} {ARGUMENTS}. "
+            f'Without an NPU, run: {recipe.script} "" "" "" DATA'
+        )
+    flags, trainer_flags = _read_flags(arguments[len(positional) :])
+
+    backend = flags.backend
+    if backend == "auto":
+        backend = "ascend" if so_path or package_path or table_path or installed_package() else "portable"
+    if backend == "ascend":
+        package_path = os.path.abspath(package_path) if package_path else installed_package()
+        so_path = os.path.abspath(so_path or os.path.join(package_path, "libasc"))
+        table_path, ip = _choose_mode(table_path, ip)
+        if not package_path:
+            raise UserError("mx_rec is not installed for this Python; give its folder as the second argument")
+    else:
+        so_path = package_path = table_path = ip = ""
+
+    cluster, ranks = _read_cluster(recipe, table_path, _count("--ranks", flags.ranks) or _count("TRAIN_RANK_SIZE"))
+    data_dir = Path(os.path.abspath(data))
+    run_name = f"{recipe.model}-{data_dir.name}" + (f"-{len(cluster.hosts)}hosts" if cluster else "")
+    return Request(
+        recipe,
+        backend,
+        so_path,
+        package_path,
+        table_path,
+        ip,
+        data_dir,
+        run_dir=Path(os.path.abspath(flags.out or os.environ.get("RUN_DIR") or f"runs/{run_name}")),
+        cluster=cluster,
+        ranks=ranks,
+        batch_size=_count("--batch-size", flags.batch_size) or _count("BATCH_SIZE"),
+        preset=flags.preset or os.environ.get("MXZOO_PRESET") or None,
+        trainer_flags=trainer_flags,
+    )
+
+
+def _read_flags(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
+    """Take out the trainer's flags that bear on the launch."""
+    parser = _FlagParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--backend", choices=("auto", "ascend", "portable"), default="auto")
+    for flag in ("--out", "--ranks", "--batch-size", "--preset"):
+        parser.add_argument(flag, default="")
+    return parser.parse_known_args(words)
+
+
+def installed_package() -> str:
+    """The folder of the vendor's mx_rec, or "" if this Python does not have it."""
+    spec = importlib.util.find_spec("mx_rec")
+    return os.path.dirname(spec.origin) if spec and spec.origin else ""
+
+
+def _choose_mode(table_path: str, ip: str) -> tuple[str, str]:
+    """An address selects IP mode, in which the rank table is ignored. Variables stand in for both arguments."""
+    if not table_path and not ip:
+        table_path = os.environ.get("RANK_TABLE_FILE", "")
+        ip = "" if table_path else os.environ.get("CM_CHIEF_IP", "")
+    if ip:
+        try:
+            return "", str(ipaddress.ip_address(ip))
+        except ValueError:
+            raise UserError(f"the fifth argument must be this host's IP address, not {ip!r}") from None
+    if not table_path:
+        raise UserError("Ascend needs a rank table as the third argument, or this host's IP address as the fifth")
+    return os.path.abspath(table_path), ""
+
+
+def _read_cluster(recipe: Recipe, table_path: str, ranks: int | None) -> tuple[Cluster | None, int | None]:
+    listed = read_rank_table(table_path).hosts if table_path else ()
+    hosts, slots = parse_hosts(os.environ.get("HOSTS") or ",".join(listed)) if recipe.hosts > 1 else (("",), None)
+    if len(hosts) < recipe.hosts:
+        raise UserError(f"{recipe.script} needs {recipe.hosts} hosts: set HOSTS=THIS_HOST,OTHER_HOST")
+    if listed and len(listed) != len(hosts):
+        raise UserError(f"the rank table {table_path} describes {len(listed)} host(s), and the job has {len(hosts)}")
+    if slots and ranks and ranks != slots * len(hosts):
+        raise UserError(f"HOSTS gives {slots * len(hosts)} ranks, but {ranks} were asked for")
+    if ranks and ranks % len(hosts):
+        raise UserError(f"{ranks} ranks cannot be spread evenly over {len(hosts)} hosts")
+    if len(hosts) == 1:
+        return None, ranks
+    try:
+        ssh_options = tuple(shlex.split(os.environ.get("SSH_OPTIONS", "")))
+    except ValueError as error:
+        raise UserError(f"SSH_OPTIONS cannot be split into words: {error}") from None
+    cluster = Cluster(hosts, _count("SSH_PORT"), ssh_options, os.environ.get("INTERFACE") or None)
+    return cluster, slots * len(hosts) if slots else ranks
+
+
+def _count(name: str, text: str | None = None) -> int | None:
+    """The number that a flag, or else the variable `name`, gives."""
+    text = os.environ.get(name) if text is None else text
+    if text and not (text.isdecimal() and int(text) > 0):
+        raise UserError(f"{name} must be a whole number of 1 or more, not {text!r}")
+    return int(text) if text else None

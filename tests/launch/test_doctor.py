@@ -1,0 +1,48 @@
+import argparse
+import importlib.util
+import json
+
+import numpy
+import pytest
+
+from run_scripts import doctor
+from tests.launch.jobs import rank_table
+
+
+@pytest.fixture
+def examine(capsys, monkeypatch):
+    monkeypatch.delenv("RANK_TABLE_FILE", raising=False)
+
+    def examine(*arguments):
+        parser = argparse.ArgumentParser()
+        doctor.add_arguments(parser)
+        status = doctor.run(parser.parse_args(list(map(str, arguments))))
+        return status, [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+
+    return examine
+
+
+def has(lines, start, part=""):
+    return any(line.startswith(start) and part in line for line in lines)
+
+
+def test_a_sound_installation_is_ready(examine, tmp_path):
+    (tmp_path / "hccl.json").write_text(json.dumps(rank_table(["a"], 8)))
+    status, lines = examine("--rank-table", tmp_path / "hccl.json")
+    assert (status, lines[-1]) == (0, "Ready to train."), lines
+    assert f"ok NumPy {numpy.__version__}" in lines and has(lines, "ok TensorFlow") and has(lines, "ok Open MPI")
+    assert has(lines, "ok back end portable") and has(lines, "ok MPI two ranks ran")
+    assert has(lines, "ok rank table", "8 devices")
+
+
+def test_what_is_missing_or_broken_is_named(examine, tmp_path, monkeypatch):
+    (tmp_path / "npu_bridge.py").write_text("raise ImportError('libascendcl.so: cannot open')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("RANK_TABLE_FILE", str(tmp_path / "absent.json"))
+    find = importlib.util.find_spec
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None if name in ("numba", "mpi4py") else find(name))
+    status, lines = examine()
+    assert status == 1
+    assert has(lines, "PROBLEM libraries missing numba") and has(lines, "note MPI", "mpi4py, which is not installed")
+    assert has(lines, "PROBLEM back end ascend", "libascendcl.so") and has(lines, "PROBLEM rank table", "absent.json")

@@ -1,0 +1,48 @@
+import pytest
+
+from common.errors import UserError
+from common.launch.machine import threads_per_rank, usable_cores, usable_memory
+
+
+@pytest.fixture(autouse=True)
+def sixty_four_cores(monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda pid: set(range(64)))
+    monkeypatch.delenv("MXZOO_THREADS", raising=False)
+
+
+def machine(root, membership, files):
+    for name, text in {"proc/self/cgroup": membership, **{f"sys/fs/cgroup/{k}": v for k, v in files.items()}}.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text + "\n")
+    return root
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "cores"),
+    [
+        ("0::/", {}, 64),
+        ("0::/", {"cpu.max": "max 100000"}, 64),
+        ("0::/", {"cpu.max": "250000 100000"}, 3),
+        ("0::/a/b", {"a/b/cpu.max": "800000 100000", "a/cpu.max": "400000 100000"}, 4),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+        ("3:cpu:/docker/1", {"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+    ],
+)
+def test_a_quota_limits_the_cores(tmp_path, membership, files, cores):
+    assert usable_cores(machine(tmp_path, membership, files)) == cores
+
+
+def test_a_limit_caps_the_memory(tmp_path):
+    assert usable_memory(machine(tmp_path, "0::/a", {"a/memory.max": "max", "memory.max": "4096"})) == 4096
+
+
+def test_ranks_share_the_cores_unless_told_otherwise(monkeypatch):
+    monkeypatch.setattr("common.launch.machine.usable_cores", lambda: 8)
+    for local_ranks, threads in [("1", 8), ("3", 2), ("16", 1)]:
+        monkeypatch.setenv("OMPI_COMM_WORLD_LOCAL_SIZE", local_ranks)
+        assert threads_per_rank() == threads
+    monkeypatch.setenv("MXZOO_THREADS", "5")
+    assert threads_per_rank() == 5
+    monkeypatch.setenv("MXZOO_THREADS", "0")
+    with pytest.raises(UserError, match="MXZOO_THREADS"):
+        threads_per_rank()

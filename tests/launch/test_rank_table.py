@@ -1,0 +1,74 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from common.errors import UserError
+from common.launch.rank_table import read_rank_table
+from tests.launch.jobs import rank_table
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, ranks=None):
+        path = tmp_path / "hccl.json"
+        path.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
+        return read_rank_table(path, ranks)
+
+    return read
+
+
+def test_both_forms_are_read(read):
+    assert read(rank_table(["a", "b"], 2), 4) == (4, ("a", "b"))
+    assert read({"rank_list": [{"rank_id": 0, "device_id": 3}, {"rank_id": 1, "device_id": 4}]}) == (2, ())
+
+
+def last_device(table):
+    return table["server_list"][1]["device"][1]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda t: t.update(status="initializing"), 'status is "initializing"'),
+        (lambda t: t.update(server_count="3"), "server_count is 3, and server_list has 2"),
+        (lambda t: t.update(server_list=[]), "server_list is empty"),
+        (lambda t: t.pop("version"), "version is missing"),
+        (lambda t: last_device(t).update(rank_id=3), r"server_list\[1\].device\[1\].rank_id must be a string"),
+        (lambda t: last_device(t).update(rank_id="2"), "rank_id is 2, not 3"),
+        (lambda t: last_device(t).update(device_id="0"), "device_id 0 more than once"),
+        (lambda t: last_device(t).update(device_id="-1"), "device_id must hold a whole number"),
+        (lambda t: last_device(t).update(device_ip="x.x.x.x"), "device_ip must be an IP address"),
+        (lambda t: last_device(t).update(device_ip="127.1.0.0"), "device_ip 127.1.0.0 more than once"),
+        (lambda t: t["server_list"][1].update(server_id="a"), "server_id a more than once"),
+        (lambda t: t["server_list"][1]["device"].pop(), r"same number of devices, not \[2, 1\]"),
+        (lambda t: t.update(rank_list=[{"rank_id": "0", "device_id": 0}]), "rank_id must be an integer"),
+        (lambda t: t.update(rank_list=[{"rank_id": 0, "device_id": 16}]), "from 0 to 15"),
+    ],
+)
+def test_a_fault_is_named(read, spoil, message):
+    table = rank_table(["a", "b"], 2)
+    spoil(table)
+    with pytest.raises(UserError, match=f"hccl.json is wrong: .*{message}"):
+        read(table)
+
+
+def test_a_table_of_another_size_says_what_would_work(read):
+    with pytest.raises(UserError, match=r"describes 8 devices, and the job has 16 ranks.*TRAIN_RANK_SIZE=8"):
+        read(rank_table(["a"], 8), 16)
+
+
+@pytest.mark.parametrize("content", [b"", b'{"version": ', b"\xff", b"[" * 100_000], ids=len)
+def test_what_is_not_json_is_refused(read, content):
+    with pytest.raises(UserError, match="not valid JSON"):
+        read(content)
+
+
+@given(
+    name=st.sampled_from(["rank_list", "server_list", "server_count", "status"]),
+    value=st.recursive(st.none() | st.integers(3) | st.text("ab"), lambda inner: st.lists(inner, max_size=2)),
+)
+def test_any_other_shape_is_refused_with_a_message(read, name, value):
+    with pytest.raises(UserError, match="is wrong"):
+        read({**rank_table(["a", "b"], 2), name: value})
