@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
+
+from common.jit import kernel
 
 LOG_BINS = 512  # enough for any 32-bit count
 EQUAL_BINS = 1001
+
+_SMALL = 1 << 14  # below this, a table spares the logarithm
+_SMALL_BINS = np.concatenate([np.arange(6), 5 + np.log(np.arange(3, _SMALL)) ** 2]).astype(np.uint8)
 
 
 def log_bins(counts: np.ndarray) -> np.ndarray:
@@ -13,9 +20,18 @@ def log_bins(counts: np.ndarray) -> np.ndarray:
 
     Nothing is fitted, so a count has the same bin in every file.
     """
-    large = np.log(np.fmax(counts, 1), dtype=np.float64) ** 2
-    small = np.fmax(np.clip(counts, -2, 2) + 3, 0)  # fmax turns NaN into 0
-    return np.minimum(large, LOG_BINS - 6).astype(np.int64) + small.astype(np.int64)
+    bins = np.empty(counts.shape, np.int64)
+    _log_bins(counts.reshape(-1), _SMALL_BINS, bins.reshape(-1))
+    return bins
+
+
+@kernel
+def _log_bins(counts: np.ndarray, small_bins: np.ndarray, bins: np.ndarray) -> None:
+    for i, count in enumerate(counts):
+        if count >= _SMALL:
+            bins[i] = min(5 + int(math.log(np.float64(count)) ** 2), LOG_BINS - 1)
+        else:
+            bins[i] = small_bins[np.uint64(0 if math.isnan(count) else max(count, -2) + 3)]
 
 
 def equal_bins(counts: np.ndarray, lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ FEATURE_NAMES = COUNT_NAMES + CATEGORY_NAMES
 NO_LABEL = -1
 
 _LABEL_NAMES = ("label", "labels", "click", "clicked", "target", "y")
+_HASH = re.compile(r"(?=.*[a-df])[0-9a-f]{8}", re.IGNORECASE)  # that could not be a number
 _ID_NAMES = ("id", "index", "rowid", "unnamed0", "")
 
 
@@ -30,7 +31,8 @@ def labelled_columns(table: Table) -> np.ndarray:
     columns = find_columns(table)
     if columns[0] == NO_LABEL:
         raise UserError(
-            f"{table.path} has no label column, so nothing can be learnt from it. `mxzoo predict` scores such rows."
+            f"{table.path} has no label column: it must come before the 39 features, or be named 'label' in a header. "
+            "Rows without labels are for `mxzoo predict`."
         )
     return columns
 
@@ -47,11 +49,8 @@ def _by_name(table: Table, names: list[str], wanted: list[str]) -> list[int]:
 
 
 def _by_position(table: Table, names: list[str]) -> list[int]:
-    width, features = table.width, len(FEATURE_NAMES)
-    # A separator at the end of every line adds an empty column.
-    if width > features + 1 and not any(names[-1:]) and not any(row[-1] for row in table.sample):
-        width -= _is_label(table, 0) or width > features + 2
-    first = width - features
+    width = table.width - _has_spare_column(table)
+    first = width - len(FEATURE_NAMES)
     if first not in (0, 1, 2):
         raise UserError(
             f"{table.path} has {table.width} column{'s' * (table.width != 1)}, where Criteo has 40: a label, 13 counts "
@@ -61,5 +60,9 @@ def _by_position(table: Table, names: list[str]) -> list[int]:
     return [NO_LABEL if only_id else first - 1, *range(first, width)]
 
 
-def _is_label(table: Table, column: int) -> bool:
-    return all(row[column] in ("0", "1") for row in table.sample)
+def _has_spare_column(table: Table) -> bool:
+    """A separator that ends every line looks like a missing C26, but it leaves hashes where I13 would be."""
+    if table.width <= len(FEATURE_NAMES) or any(row[-1] for row in table.sample):
+        return False
+    i13 = -len(CATEGORY_NAMES) - 1
+    return any(len(row) == table.width and _HASH.fullmatch(row[i13]) for row in table.sample)

@@ -23,7 +23,7 @@ def criteo_schema(id_features: Sequence[Feature], sizes: Sequence[int]) -> Schem
 
 def stored_rows(raw: np.ndarray, ids: np.ndarray) -> Rows:
     counts = raw["counts"].copy()
-    counts[np.isnan(counts)] = 0
+    counts.view(np.int32)[:] *= ~np.isnan(counts)  # 0 for NaN, without a branch for each value
     return Rows(raw["label"].reshape(-1, 1).copy(), counts, ids, np.zeros(len(raw), np.int64))
 
 

@@ -26,7 +26,7 @@ class Fitted:
         self._tokens = tokens
         self._tables = [TokenTable() for _ in tokens]
         for table, column in zip(self._tables, tokens):
-            table.add(column)
+            table.add(column, np.zeros_like(column), 0)
 
     @classmethod
     def fit(cls, chunks: Iterable[np.ndarray], min_count: int) -> Fitted:
@@ -34,9 +34,9 @@ class Fitted:
         lowest = highest = np.full(NUM_COUNTS, np.nan)
         for rows in chunks:
             missing = rows["missing"].copy()
-            for column, table in enumerate(tables):
-                table.add(rows["tokens"][:, column][missing & (1 << column) == 0])
-            counts = rows["counts"].T.copy()
+            for column, (table, values) in enumerate(zip(tables, _by_column(rows["tokens"]))):
+                table.add(values, missing, column)
+            counts = _by_column(rows["counts"])
             lowest = np.fmin(lowest, np.fmin.reduce(counts, axis=1))
             highest = np.fmax(highest, np.fmax.reduce(counts, axis=1))
         tokens = [tables.pop(0).frequent(min_count) for _ in range(NUM_CATEGORIES)]  # freeing each table in turn
@@ -46,9 +46,8 @@ class Fitted:
         """[n, 26] ids, each counted from the start of its own column."""
         ids = np.empty((NUM_CATEGORIES, len(rows)), np.int64)
         missing = rows["missing"].copy()
-        for column, table in enumerate(self._tables):
-            ranks = table.ranks(rows["tokens"][:, column], unknown=table.size + 1)
-            ids[column] = np.where(missing & (1 << column), table.size, ranks)
+        for column, (table, values) in enumerate(zip(self._tables, _by_column(rows["tokens"]))):
+            table.find(values, missing, column, ids[column])
         return ids.T
 
     def save(self, directory: Path) -> None:
@@ -82,3 +81,8 @@ class Fitted:
             return cls(np.split(tokens, np.cumsum(counts)[:-1]), summary["lowest"], summary["highest"])
         except (OSError, EOFError, ValueError, KeyError, TypeError) as error:
             raise UserError(f"the encoding in {directory} cannot be read: {error}") from None
+
+
+def _by_column(values: np.ndarray) -> np.ndarray:
+    """A column at a time keeps one hash table in the cache."""
+    return values.T.copy()

@@ -42,7 +42,7 @@ def read_rows(
         _parse(cells.data, cells.starts, cells.ends, columns, labelled, rows, declined)
         bad = [
             row
-            for row in np.flatnonzero(declined)
+            for row in np.flatnonzero(declined).tolist()
             if not _mend(table.path, cells, columns, rows, row, declined, bad_rows)
         ]
         yield np.delete(rows, bad) if bad else rows, cells
@@ -103,7 +103,7 @@ def _is_missing(data: np.ndarray, start: int, end: int) -> bool:
     word = 0
     for at in range(start, end):
         word = word << 8 | (data[at] + 32 if 65 <= data[at] <= 90 else data[at])  # in lower case
-    return start == end or (word == _MISSING_WORDS).any()
+    return start == end or word in _MISSING_WORDS
 
 
 @kernel
@@ -125,6 +125,17 @@ def _whole_number(data: np.ndarray, start: int, end: int) -> float:
             if data[decimal] != ZERO:
                 return np.nan
     return float(-value if first > start else value)
+
+
+@kernel
+def _hex(data: np.ndarray, start: int, length: int) -> tuple[int, int]:
+    """The value, and the digits joined by OR, which reaches 16 if one of them is not hex."""
+    value = digits = 0
+    for at in range(length):
+        digit = _HEX_DIGITS[data[np.uint64(start + at)]]
+        value = value << 4 | digit
+        digits |= digit
+    return value, digits
 
 
 @kernel
@@ -156,11 +167,8 @@ def _parse(
         for j in range(NUM_CATEGORIES):
             field = 1 + NUM_COUNTS + j
             start, end = starts[i, columns[field]], ends[i, columns[field]]
-            token = digits = 0
-            for at in range(start, end):  # by value, so a hash that has lost its leading zeros is still itself
-                digit = _HEX_DIGITS[data[np.uint64(at)]]
-                token = token << 4 | digit
-                digits |= digit
+            # By value, so a hash that has lost its leading zeros is still itself. A constant length unrolls the loop.
+            token, digits = _hex(data, start, 8) if end - start == 8 else _hex(data, start, end - start)
             if digits < 16 and 0 < end - start <= 8:
                 row.tokens[j] = token
             elif start == end or _is_missing(data, start, end):

@@ -8,6 +8,7 @@ from common.data.manifest import Manifest
 from common.data.schema import Rows
 from common.data.writer import DatasetWriter
 from common.errors import UserError
+from data_tools.ahead import ahead
 from data_tools.criteo.options import DEFAULT_TEST_FRACTION
 from data_tools.progress import Progress
 
@@ -53,7 +54,7 @@ def write_splits(
     """Write the rows that the writer does not have yet. `release(n)` hears when the first n are safe on disk."""
     with Progress("Writing", splits["test"].stop, done=sum(map(writer.rows_done, splits))) as progress:
         for name, span in splits.items():
-            for rows in read(span.start + writer.rows_done(name), span.stop):
+            for rows in ahead(read(span.start + writer.rows_done(name), span.stop)):
                 writer.write(name, rows)
                 progress.advance(len(rows.labels))
                 if release:

@@ -7,6 +7,7 @@ import numpy as np
 from common.jit import kernel
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_CACHED_SLOTS = 1 << 16
 _MOST = np.iinfo(np.uint32).max
 _TOKEN, _RANK, _COUNT = range(3)  # a slot holds all three, so a token costs one cache miss; count 0 marks it free
 
@@ -18,24 +19,25 @@ class TokenTable:
         self._slots = np.zeros((1024, 3), np.uint32)
         self.size = 0
 
-    def add(self, tokens: np.ndarray) -> None:
+    def add(self, tokens: np.ndarray, missing: np.ndarray, bit: int) -> None:
+        """Count each token, except where `bit` is set in `missing`."""
+        most = self.size + len(tokens)
         capacity = len(self._slots)
-        while 4 * (self.size + len(tokens)) > 3 * capacity:
+        while capacity < most * (4 if capacity < _CACHED_SLOTS else 1.4):  # short probes while they cost little memory
             capacity *= 2
         if capacity > len(self._slots):
             old, self._slots = self._slots, np.zeros((capacity, 3), np.uint32)
             _move(old, self._slots)
-        self.size = _add(self._slots, self.size, np.ascontiguousarray(tokens))
+        self.size = _add(self._slots, self.size, tokens, missing, bit)
 
     def frequent(self, min_count: int) -> np.ndarray:
         """The tokens seen at least `min_count` times, in order of first appearance."""
         kept = self._slots[self._slots[:, _COUNT] >= min(min_count, _MOST)]
         return kept[np.argsort(kept[:, _RANK]), _TOKEN]
 
-    def ranks(self, tokens: np.ndarray, unknown: int) -> np.ndarray:
-        ranks = np.empty(len(tokens), np.int64)
-        _find(self._slots, np.ascontiguousarray(tokens), unknown, ranks)
-        return ranks
+    def find(self, tokens: np.ndarray, missing: np.ndarray, bit: int, ids: np.ndarray) -> None:
+        """Write each token's rank to `ids`: `size` for a missing token, and `size + 1` for an unknown one."""
+        _find(self._slots, self.size, tokens, missing, bit, ids)
 
 
 @kernel
@@ -48,8 +50,10 @@ def _slot_of(slots: np.ndarray, token: int) -> np.uint64:
 
 
 @kernel
-def _add(slots: np.ndarray, size: int, tokens: np.ndarray) -> int:
-    for token in tokens:
+def _add(slots: np.ndarray, size: int, tokens: np.ndarray, missing: np.ndarray, bit: int) -> int:
+    for i, token in enumerate(tokens):
+        if missing[i] >> bit & 1:
+            continue
         slot = _slot_of(slots, token)
         count = slots[slot, _COUNT]
         if not count:
@@ -69,7 +73,9 @@ def _move(old: np.ndarray, new: np.ndarray) -> None:
 
 
 @kernel
-def _find(slots: np.ndarray, tokens: np.ndarray, unknown: int, ranks: np.ndarray) -> None:
-    for i in range(len(tokens)):
-        slot = _slot_of(slots, tokens[i])
-        ranks[i] = slots[slot, _RANK] if slots[slot, _COUNT] else unknown
+def _find(slots: np.ndarray, size: int, tokens: np.ndarray, missing: np.ndarray, bit: int, ids: np.ndarray) -> None:
+    for i, token in enumerate(tokens):
+        slot = _slot_of(slots, token)
+        rank = slots[slot, _RANK]
+        rank = rank if slots[slot, _COUNT] else size + 1
+        ids[i] = size if missing[i] >> bit & 1 else rank

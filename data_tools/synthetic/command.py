@@ -6,11 +6,12 @@ import argparse
 from pathlib import Path
 
 from data_tools.criteo.options import add_split_arguments, positive_integer
+from data_tools.options import add_seed_argument
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rows", type=positive_integer, default=200_000, metavar="N", help="default: %(default)s")
-    parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: %(default)s")
+    add_seed_argument(parser)
     parser.add_argument(
         "--raw-out", type=Path, metavar="FILE", help="also write the rows as Criteo text, to try `mxzoo predict` on"
     )

@@ -11,7 +11,7 @@ from typing import Iterator
 
 import numpy as np
 
-from data_tools.criteo.rows import CHUNK_ROWS, NUM_CATEGORIES, NUM_COUNTS, RAW_ROW
+from data_tools.criteo.rows import NUM_CATEGORIES, NUM_COUNTS, RAW_ROW
 
 # fmt: off
 CARDINALITIES = (
@@ -20,6 +20,7 @@ CARDINALITIES = (
 )
 # fmt: on
 CROSSES = ((5, 19), (13, 21), (8, 22))  # pairs of small fields, so that a short run sees every combination
+CHUNK_ROWS = 1 << 13  # rows that share a random stream
 ZIPF_EXPONENT = 1.2
 BIAS, VALUE_SCALE, SLOPE_SCALE, CROSS_SCALE = -1.6, 0.25, 0.2, 0.8
 

@@ -20,8 +20,6 @@ RECIPE = "log"
 
 def prepare(out: Path, rows: int, seed: int, fractions: Fractions, raw_out: Path | None) -> None:
     started = time.monotonic()
-    if not 0 <= seed < 1 << 32:
-        raise UserError(f"--seed must be between 0 and {(1 << 32) - 1}, not {seed}.")
     if raw_out and out.resolve() in (raw_out.resolve(), *raw_out.resolve().parents):
         raise UserError(f"--raw-out {raw_out} must lie outside the data set's folder.")
     fractions.check()

@@ -52,14 +52,44 @@ def split(text: bytes, separator: str, line: int, final: bool) -> Split:
 
     Quoting follows RFC 4180. A quote that does not enclose a whole cell is an ordinary character.
     """
-    original = np.frombuffer(text, np.uint8)
-    data, mark = original.copy(), np.frombuffer(separator.encode(), np.uint8)
+    data, mark = np.frombuffer(text, np.uint8).copy(), np.frombuffer(separator.encode(), np.uint8)
     most_rows = np.count_nonzero(data == NEWLINE)
     most_cells = most_rows + np.count_nonzero(data == mark[0])
     starts, ends = np.empty((2, most_cells), np.int32)
     widths, lines = np.empty((2, most_rows), np.int64)
-    rows, cells, used, line = _split(data, mark, line, final, starts, ends, widths, lines)
+    if len(mark) == 1 and not any(byte in text for byte in {QUOTE, SPACE, TAB} - {mark[0]}):
+        rows, cells, used, line = _split_plain(data, mark[0], line, starts, ends, widths, lines)
+    else:
+        rows, cells, used, line = _split(data, mark, line, final, starts, ends, widths, lines)
     return Split(data, starts[:cells], ends[:cells], widths[:rows], lines[:rows], line, text[used:])
+
+
+@kernel
+def _split_plain(
+    data: np.ndarray, mark: int, line: int, starts: np.ndarray, ends: np.ndarray, widths: np.ndarray, lines: np.ndarray
+) -> tuple[int, int, int, int]:
+    """As `_split`, where nothing needs unquoting or trimming. No branch depends on the length of a cell."""
+    is_end = np.zeros(256, np.uint64)
+    is_end[mark] = is_end[NEWLINE] = 1
+    found = np.uint64(0)
+    for at in range(len(data)):
+        ends[found] = at
+        found += is_end[data[at]]
+    rows = cells = row_cell = start = filled = 0
+    for cell in range(len(ends)):
+        end = ends[cell]
+        starts[np.uint64(cells)], ends[np.uint64(cells)] = start, end
+        cells += 1
+        filled |= end - start
+        start = end + 1
+        if data[np.uint64(end)] == NEWLINE:
+            if filled:
+                widths[rows], lines[rows] = cells - row_cell, line
+                rows += 1
+                row_cell = cells
+            cells, filled = row_cell, 0
+            line += 1
+    return rows, cells, len(data), line
 
 
 @kernel

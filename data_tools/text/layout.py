@@ -13,7 +13,7 @@ from data_tools.text.stream import read_blocks
 
 MAX_COLUMNS = 10_000
 SAMPLE_LINES = 200
-SAMPLE_BYTES = 1 << 18
+SAMPLE_BYTES = 1 << 20
 SEPARATORS = ("\t", "::", ";", ",", "|", "\x01")  # ties go to the earlier: commas and bars also occur inside cells
 
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
@@ -35,17 +35,21 @@ class _Row(NamedTuple):
 
 def find_layout(path: Path, separator: str | None, header: bool | None) -> Layout:
     text = _first_lines(path)
-    readings = {mark: _rows(path, text, mark) for mark in ([separator] if separator else SEPARATORS)}
+    readings = {mark: _rows(text, mark) for mark in ([separator] if separator else SEPARATORS)}
     if not separator and all(_usual_width(rows) <= 1 for rows in readings.values()):
-        readings[" "] = _rows(path, text, " ")
+        readings[" "] = _rows(text, " ")
     separator = max(readings, key=lambda mark: _fit(readings[mark]))
     rows = readings[separator]
     if not rows:
         raise UserError(f"{path} is empty.")
 
     width = _usual_width(rows)
+    if width > MAX_COLUMNS:
+        raise UserError(f"{path} has more columns than the limit of {MAX_COLUMNS:,}.")
     titles = []
     while len(rows) > 1 and _is_title(rows[0].cells, width):
+        titles.append(rows.pop(0).line)
+    if header is not False and len(rows) > 2 and _groups_columns(*(row.cells for row in rows[:3])):
         titles.append(rows.pop(0).line)
     if not (_is_header(rows[0].cells) if header is None else header):
         return Layout(separator, width, None, titles, rows[0].line, [row.cells for row in rows])
@@ -60,7 +64,8 @@ def find_layout(path: Path, separator: str | None, header: bool | None) -> Layou
 
 def _first_lines(path: Path) -> tuple[int, bytes]:
     """The number of the first line of the sample, and the sample."""
-    first_line, lines, size = 0, [], 0
+    lines: list[bytes] = []
+    first_line = size = 0
     for block in read_blocks(path):
         data = block.data if lines else block.data.lstrip(b"\n")
         if not lines:
@@ -68,21 +73,19 @@ def _first_lines(path: Path) -> tuple[int, bytes]:
         for line in data.splitlines(keepends=True):
             lines.append(line)
             size += len(line)
-            if len(lines) >= SAMPLE_LINES or (size > SAMPLE_BYTES and len(lines) >= 5):
+            if len(lines) >= SAMPLE_LINES or size > SAMPLE_BYTES:
                 return first_line, b"".join(lines)
     return first_line, b"".join(lines)
 
 
-def _rows(path: Path, sample: tuple[int, bytes], separator: str) -> list[_Row]:
+def _rows(sample: tuple[int, bytes], separator: str) -> list[_Row]:
     line, text = sample
     parts = split(text, separator, line, final=False)
     if not len(parts.lines):
         parts = split(text, separator, line, final=True)
-    if len(parts.widths) and parts.widths.min() > MAX_COLUMNS:
-        raise UserError(f"{path} has {parts.widths[0]:,} columns; the limit is {MAX_COLUMNS:,}.")
     data, rows, first = parts.data.tobytes(), [], 0
     for line, width in zip(parts.lines.tolist(), parts.widths.tolist()):
-        kept = slice(first, first + min(width, MAX_COLUMNS))
+        kept = slice(first, first + min(width, MAX_COLUMNS + 1))
         spans = zip(parts.starts[kept].tolist(), parts.ends[kept].tolist())
         rows.append(_Row(line, [data[start:end].decode() for start, end in spans]))
         first += width
@@ -116,6 +119,16 @@ def _is_title(cells: list[str], width: int) -> bool:
     return cells[0].startswith("#") or filled <= max(1, min(width // 2, 4))
 
 
+def _groups_columns(first: list[str], second: list[str], third: list[str]) -> bool:
+    """Whether the first row is a spreadsheet's merged headings: words with gaps, above a header, above numbers."""
+    gaps = first[1:].count("") > second[1:].count("")
+    return gaps and not _has_number(first) and _is_header(second) and _has_number(third)
+
+
+def _has_number(cells: list[str]) -> bool:
+    return any(_NUMBER.fullmatch(cell) for cell in cells)
+
+
 def _is_header(cells: list[str]) -> bool:
     """Names and no numbers, or the column numbers that pandas writes. An index column has no name."""
     names = cells[1:] if not cells[0] else cells[:]
@@ -123,4 +136,4 @@ def _is_header(cells: list[str]) -> bool:
         names.pop()
     if len(names) > 4 and names == [str(number) for number in range(len(names))]:
         return True
-    return sum(map(bool, names)) > 0.8 * len(names) and not any(_NUMBER.fullmatch(name) for name in names)
+    return sum(map(bool, names)) > 0.8 * len(names) and not _has_number(names)

@@ -15,7 +15,7 @@ import numpy as np
 from common.errors import UserError
 
 MAX_LINE_BYTES = 16 << 20
-BLOCK_BYTES = 2 << 20
+BLOCK_BYTES = 1 << 20
 
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -50,17 +50,17 @@ def check_file(path: Path) -> None:
 def read_blocks(path: Path) -> Iterator[Block]:
     line, rest = 1, b""
     for chunk, position in _read_chunks(path):
-        data = rest + chunk if chunk else rest + b"\n" * bool(rest)
+        chunk = chunk or b"\n" * bool(rest)
         # A final CR waits for the next chunk, which may begin with its LF.
-        end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, len(data) - 1)) + 1
-        data, rest = data[:end], data[end:]
+        end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, len(chunk) - 1) + 1
+        data, rest = (b"".join([rest, memoryview(chunk)[:end]]), chunk[end:]) if end else (b"", rest + chunk)
         if b"\r" in data:
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         if (data.find(b"\n") if data else len(rest)) > MAX_LINE_BYTES:
             raise UserError(f"{path}, line {line}: the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB.")
         if data:
             yield Block(data if data.isascii() else _to_utf8(data), line, position)
-            line += np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+            line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))  # faster than bytes.count
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:

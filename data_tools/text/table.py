@@ -8,8 +8,9 @@ from typing import Iterator, Union
 import numpy as np
 
 from common.errors import UserError
+from data_tools.ahead import ahead
 from data_tools.text.bad_rows import BadRows
-from data_tools.text.cells import Cells, split
+from data_tools.text.cells import Cells, Split, split
 from data_tools.text.layout import find_layout
 from data_tools.text.parquet import ParquetTable
 from data_tools.text.stream import check_file, read_blocks
@@ -26,29 +27,30 @@ class TextTable:
 
         To continue an earlier reading, give the `next_line` of its last batch.
         """
-        line, rest, position = max(from_line, self._first_line), b"", 0
-        for data, block_line, position in read_blocks(self.path):
+        for parts, position in ahead(self._split_blocks(max(from_line, self._first_line))):
+            data, starts, ends, widths, lines, next_line, _ = parts
+            fits = widths == self.width
+            if not fits.all():
+                for line, width in zip(lines[~fits].tolist(), widths[~fits].tolist()):
+                    cause = f"expected {self.width} fields separated by {self.separator!r}, found {width}"
+                    bad_rows.add(self.path, line, cause)
+                kept = np.repeat(fits, widths)
+                starts, ends, lines = starts[kept], ends[kept], lines[fits]
+            shape = (len(lines), self.width)
+            yield Cells(data, starts.reshape(shape), ends.reshape(shape), lines, next_line, position)
+
+    def _split_blocks(self, line: int) -> Iterator[tuple[Split, int]]:
+        rest, position = b"", 0
+        for data, block_line, position in ahead(read_blocks(self.path)):
             if block_line < line:
                 if block_line + data.count(b"\n") <= line:
                     continue
                 data = data.split(b"\n", line - block_line)[-1]
-            cells, rest = self._cut(rest + data, line, False, position, bad_rows)
-            line = cells.next_line
-            yield cells
+            parts = split(rest + data, self.separator, line, final=False)
+            line, rest = parts.next_line, parts.rest
+            yield parts, position
         if rest:
-            yield self._cut(rest, line, True, position, bad_rows)[0]
-
-    def _cut(self, text: bytes, line: int, final: bool, position: int, bad_rows: BadRows) -> tuple[Cells, bytes]:
-        data, starts, ends, widths, lines, next_line, rest = split(text, self.separator, line, final)
-        fits = widths == self.width
-        if not fits.all():
-            for bad_line, width in zip(lines[~fits].tolist(), widths[~fits].tolist()):
-                cause = f"expected {self.width} fields separated by {self.separator!r}, found {width}"
-                bad_rows.add(self.path, bad_line, cause)
-            kept = np.repeat(fits, widths)
-            starts, ends, lines = starts[kept], ends[kept], lines[fits]
-        shape = (len(lines), self.width)
-        return Cells(data, starts.reshape(shape), ends.reshape(shape), lines, next_line, position), rest
+            yield split(rest, self.separator, line, final=True), position
 
 
 Table = Union[TextTable, ParquetTable]
