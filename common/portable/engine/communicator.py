@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import os
 from typing import Any
 
 import numpy as np
@@ -77,3 +79,9 @@ class MpiCommunicator(Communicator):
 def _buffer_for(values: np.ndarray, received: np.ndarray) -> tuple[np.ndarray, int]:
     width = values.shape[1] if values.ndim == 2 else 1
     return aligned_empty((int(received.sum()), *values.shape[1:]), values.dtype), width
+
+
+@functools.lru_cache(maxsize=None)
+def world() -> Communicator:
+    """The ranks that Open MPI started this process among."""
+    return MpiCommunicator() if int(os.environ.get("OMPI_COMM_WORLD_SIZE", "1")) > 1 else Communicator()

@@ -1,0 +1,110 @@
+"""`hccl_ops` over MPI, and the gates that make collectives run in one order on every rank.
+
+TensorFlow runs independent ops in any order, and two ranks that block in different collectives never meet. Fixed
+control edges would not do, because each `Session.run` needs another subset. So every collective waits on a queue of
+its own, which costs no thread, and each run adds the ops that open those queues one after the other.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Callable, Sequence
+
+import numpy as np
+
+from common.portable.api.checks import ArgumentError, UnsupportedError, check_int
+from common.portable.api.host_ops import host_op, with_gradient
+from common.portable.api.state import GraphState, graph_state
+from common.portable.engine.communicator import world
+from common.tf_compat import tf
+
+_WORLD = "hccl_world_group"
+
+
+class Gate:
+    def __init__(self) -> None:
+        with tf.control_dependencies(None), tf.name_scope("mxzoo_gate/"):
+            self.queue = tf.FIFOQueue(1, tf.bool, shapes=[[]])
+            self.passed = self.queue.dequeue()
+            self.cleared = self.queue.dequeue_many(self.queue.size())
+
+
+def collective_op(
+    function: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[tuple[Any, Any]], name: str
+) -> list[tf.Tensor]:
+    """A host op in which all ranks meet."""
+    if world().size == 1:
+        return host_op(function, inputs, outputs, name)
+    graph = tf.get_default_graph()
+    if graph.building_function or graph._get_control_flow_context() is not None:
+        raise UnsupportedError(
+            f"{name} is inside tf.cond, tf.while_loop or a function, where the portable runtime cannot order it "
+            "among the ranks; compute lookups, gradients and collectives outside, and only apply them inside"
+        )
+    gate = Gate()
+    with tf.control_dependencies([gate.passed]):
+        tensors = host_op(function, inputs, outputs, name)
+    graph_state().collectives[tensors[0].op] = gate
+    return tensors
+
+
+def open_in_order(state: GraphState, ops: Sequence[tf.Operation]) -> list[tf.Operation]:
+    """Ops to run along with the collectives, so that each starts when the one before has ended."""
+    graph, finalized = state.graph, state.graph.finalized
+    graph._unsafe_unfinalize()
+    openers = []
+    with graph.as_default(), tf.control_dependencies(None), tf.name_scope("mxzoo_gate/"):
+        for number, op in enumerate(ops):
+            with tf.control_dependencies(ops[max(number - 1, 0) : number]):
+                openers.append(state.collectives[op].queue.enqueue(True))
+    if finalized:
+        graph.finalize()
+    return openers
+
+
+def allreduce(tensor: Any, reduction: str, fusion: int = 1, fusion_id: int = -1, group: str = _WORLD) -> tf.Tensor:
+    _check_group(group)
+    if reduction not in ("sum", "max", "min", "prod"):
+        raise ArgumentError(f"reduction must be sum, max, min or prod, got {reduction!r}; divide a sum for a mean")
+    tensor = tf.convert_to_tensor(tensor)
+    if world().size == 1:
+        return tf.identity(tensor)
+    (result,) = collective_op(
+        lambda values: world().all_reduce(values, reduction), [tensor], [(tensor.dtype, tensor.shape)], "allreduce"
+    )
+    return with_gradient(result, tensor, lambda gradient: allreduce(gradient, "sum"))
+
+
+def allgather(tensor: Any, rank_size: int, group: str = _WORLD, fusion: int = 0, fusion_id: int = -1) -> tf.Tensor:
+    """Every rank's tensor, joined along the first axis."""
+    _check_group(group)
+    check_int("rank_size", rank_size, world().size, world().size)
+    tensor = tf.convert_to_tensor(tensor)
+
+    def gather(values: np.ndarray) -> np.ndarray:
+        joined = world().all_gather(values.reshape(1, -1), np.ones(rank_size, np.int64))
+        return joined.reshape(-1, *values.shape[1:])
+
+    shape = None
+    if tensor.shape.ndims is not None:
+        first, *rest = tensor.shape.as_list() or [1]
+        shape = [first and first * rank_size, *rest]
+    return collective_op(gather, [tensor], [(tensor.dtype, shape)], "allgather")[0]
+
+
+def broadcast(
+    tensor: Sequence[Any], root_rank: int, fusion: int = 2, fusion_id: int = 0, group: str = _WORLD
+) -> list[tf.Tensor]:
+    _check_group(group)
+    check_int("root_rank", root_rank, 0, world().size - 1)
+    if not isinstance(tensor, (list, tuple)) or not tensor:
+        raise ArgumentError("broadcast takes and returns a list of tensors; write broadcast([tensor], root)[0]")
+    tensors = [tf.convert_to_tensor(value) for value in tensor]
+    outputs = [(value.dtype.base_dtype, value.shape) for value in tensors]
+    return collective_op(
+        lambda *arrays: [world().broadcast(a, root_rank) for a in arrays], tensors, outputs, "broadcast"
+    )
+
+
+def _check_group(group: str) -> None:
+    if group != _WORLD:
+        raise UnsupportedError(f"the portable runtime implements only the group {_WORLD!r}, not {group!r}")

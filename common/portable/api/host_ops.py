@@ -1,0 +1,58 @@
+"""Graph nodes that call the engine, and gradients for them."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, Sequence
+
+import numpy as np
+
+from common.portable.api.state import graph_state
+from common.tf_compat import tf
+
+_GRADIENT = "MxzooAttachedGradient"
+_failures: list[BaseException] = []
+
+
+def host_op(
+    function: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[tuple[Any, Any]], name: str
+) -> list[tf.Tensor]:
+    """Run `function` on NumPy arrays. `outputs` gives each result's dtype and static shape.
+
+    TensorFlow would turn an exception into text, so it is kept aside for `Session.run` to raise as it was.
+    """
+
+    def guarded(*arrays: np.ndarray) -> Any:
+        try:
+            return function(*(_as_kernel_input(array) for array in arrays))
+        except Exception as error:
+            _failures.append(error)
+            raise StopIteration from None  # the one exception that TensorFlow passes on without logging it
+
+    tensors = tf.py_func(guarded, list(inputs), [dtype for dtype, _ in outputs], name=name)
+    for tensor, (_, shape) in zip(tensors, outputs):
+        tensor.set_shape(shape)
+    return tensors
+
+
+def take_failure() -> BaseException | None:
+    """The first exception of a host op since the last call."""
+    first = _failures[0] if _failures else None
+    _failures.clear()
+    return first
+
+
+def _as_kernel_input(array: Any) -> np.ndarray:
+    return np.require(array, requirements=("C", "W"))  # any other kind of array would compile each kernel again
+
+
+def with_gradient(value: tf.Tensor, source: tf.Tensor, gradient: Callable[[tf.Tensor], Any]) -> tf.Tensor:
+    """`value`, whose gradient reaches `source` through the given function."""
+    with tf.get_default_graph().gradient_override_map({"IdentityN": _GRADIENT}):
+        result = tf.identity_n([value, source])[0]
+    graph_state().gradients[result.op.name] = gradient
+    return result
+
+
+@tf.RegisterGradient(_GRADIENT)
+def _attached_gradient(op: tf.Operation, incoming: Any, _: Any) -> list[Any]:
+    return [None, graph_state(op.graph).gradients[op.name](tf.convert_to_tensor(incoming))]

@@ -1,0 +1,77 @@
+"""Every change that the runtime makes to TensorFlow. The vendor's package makes its own when it is imported."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Callable
+
+from common.portable.api import batches, features, session
+from common.portable.api.checks import DeviceRuleError
+from common.portable.api.config import ConfigInitializer
+from common.portable.api.state import graph_state
+from common.tf_compat import tf
+
+_ABSENT = object()
+_originals: list[tuple[Any, str, Any]] = []
+
+
+def install() -> None:
+    if _originals:
+        return
+    _wrap(_defining(tf.Session, "run"), "run", session.run)
+    _wrap(tf.data.Iterator, "get_next", _get_next)
+    _wrap(tf.train.Optimizer, "compute_gradients", _compute_gradients)
+    _wrap(tf.train.ChiefSessionCreator, "__init__", _session_creator)
+    _replace(_defining(tf.data.Dataset, "__iter__"), "eos_map", features.eos_map)
+
+
+def uninstall() -> None:
+    while _originals:
+        owner, name, original = _originals.pop()
+        if original is _ABSENT:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, original)
+
+
+def _defining(kind: type, name: str) -> type:
+    """The most basic TensorFlow class that has the method, so that all its subclasses are patched."""
+    return next(base for base in reversed(kind.__mro__) if name in vars(base) and _is_concrete(base))
+
+
+def _is_concrete(kind: type) -> bool:
+    return kind.__module__.startswith("tensorflow") and not kind.__name__.endswith("Interface")
+
+
+def _replace(owner: Any, name: str, replacement: Any) -> None:
+    _originals.append((owner, name, vars(owner).get(name, _ABSENT)))
+    setattr(owner, name, replacement)
+
+
+def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """`wrapper` gets the stock function as its first argument."""
+    stock = getattr(owner, name)
+    _replace(owner, name, functools.wraps(stock)(lambda *args, **kwargs: wrapper(stock, *args, **kwargs)))
+
+
+def _get_next(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    tensors = stock(*args, **kwargs)
+    batches.record_batch(graph_state(), tensors)
+    return tensors
+
+
+def _compute_gradients(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if not ConfigInitializer.get_instance().has_trainable_lookup:
+        raise DeviceRuleError("with mx_rec loaded, compute_gradients needs a sparse_lookup with is_grad=True before it")
+    graph_state().gradients_computed = True
+    return stock(*args, **kwargs)
+
+
+def _session_creator(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+    config = ConfigInitializer.get_instance()
+    if config.modify_graph and not config.has_modifier_hook:
+        raise DeviceRuleError(
+            "in graph mode a MonitoredTrainingSession or an Estimator needs a GraphModifierHook among its hooks; "
+            "if the graph has been rewritten already, pass GraphModifierHook(modify_graph=False)"
+        )
+    stock(*args, **kwargs)

@@ -1,0 +1,93 @@
+"""What one `Session.run` call involves, worked out once for each set of fetches."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from common.portable.api import batches
+from common.portable.api.checks import DeviceRuleError, UnsupportedError
+from common.portable.api.collectives import open_in_order
+from common.portable.api.state import Channel, GraphState, ancestors
+from common.tf_compat import tf
+
+_DIRECT_ACCESS = ("Scatter", "SparseApply", "Apply", "Gather")
+
+
+class RunPlan(NamedTuple):
+    channel: Channel | None  # whose batch the run consumes
+    steps: int
+    restarted: list[Channel]  # whose iterator it initializes
+    collectives: list[tf.Operation]
+    openers: list[tf.Operation]
+
+
+def plan_run(state: GraphState, fetches: Any, feeds: Any) -> RunPlan:
+    fetched = [_element(state, fetch) for fetch in tf.nest.flatten(fetches, expand_composites=True)]
+    fed = [_element(state, feed) for key in feeds or () for feed in tf.nest.flatten(key, expand_composites=True)]
+    key = (tuple(map(id, fetched)), tuple(map(id, fed)))  # the graph keeps its elements alive
+    if key not in state.run_plans:
+        state.run_plans[key] = _plan(state, [element for element in fetched if element is not None], set(key[1]))
+    return state.run_plans[key]
+
+
+def _element(state: GraphState, fetch: Any) -> Any:
+    try:
+        return state.graph.as_graph_element(fetch)
+    except (TypeError, ValueError, KeyError):
+        return None  # TensorFlow will say what is wrong with it
+
+
+def _plan(state: GraphState, fetched: list[Any], fed: set[int]) -> RunPlan:
+    roots = [getattr(element, "op", element) for element in fetched if id(element) not in fed]
+    needed = ancestors(roots, stop=lambda tensor: id(tensor) in fed)
+    _check_table_access(state, needed)
+    active = [channel for channel in state.channels if any(group.op in needed for group in channel.groups.values())]
+    if len(active) > 1:
+        raise DeviceRuleError(
+            "one run fetches a training and an evaluation lookup, but the device resumes only one channel; "
+            "use two runs, and check each lookup's is_train"
+        )
+    for channel in state.channels:
+        if channel.batch and channel.batch.op in needed:
+            _check_fetches(channel, fetched, needed, shared=any(other.batch == channel.batch for other in active))
+    exchanges = {group.op for channel in active for group in channel.groups.values()}
+    # Key exchanges first: that is where a rank without a batch tells the others.
+    collectives = sorted((op for op in state.collectives if op in needed), key=lambda op: op not in exchanges)
+    return RunPlan(
+        channel=active[0] if active else None,
+        steps=max((steps for op, steps in state.loops.items() if op in needed), default=1),
+        restarted=[channel for channel in state.channels if needed.intersection(_restarting_ops(channel))],
+        collectives=collectives,
+        openers=open_in_order(state, collectives) if collectives else [],
+    )
+
+
+def _restarting_ops(channel: Channel) -> list[tf.Operation]:
+    return channel.clearing_ops + (batches.initializers_of(channel.batch) if channel.batch else [])
+
+
+def _check_fetches(channel: Channel, fetched: list[Any], needed: set[tf.Operation], shared: bool) -> None:
+    assert channel.batch is not None
+    originals = [element for element in fetched if getattr(element, "op", None) is channel.batch.op]
+    if channel.graph_mode and originals:
+        raise DeviceRuleError(
+            f"{originals[0].name} belongs to the original batch, which graph mode replaces, so the device would time "
+            "out; fetch it from ConfigInitializer.get_instance().train_params_config.get_target_batch(is_training)"
+        )
+    skipped = [name for name, group in channel.groups.items() if group.op not in needed]
+    if skipped and not (shared and len(skipped) == len(channel.groups)):
+        raise DeviceRuleError(
+            f"this run takes a {channel.name} batch without its lookups of {skipped}, so on the device labels and "
+            "embeddings would fall out of step; fetch every table's lookup in the same run"
+        )
+
+
+def _check_table_access(state: GraphState, needed: set[tf.Operation]) -> None:
+    for name, table in state.tables.items():
+        reference = table.variable.op.outputs[0]
+        for op in (*reference.consumers(), *table.variable.value().consumers()):
+            if op in needed and op.type.startswith(_DIRECT_ACCESS):
+                raise UnsupportedError(
+                    f"{op.name} ({op.type}) addresses the variable of table {name!r} directly, which the portable "
+                    "runtime does not implement; use sparse_lookup and an optimizer from mx_rec.optimizers"
+                )

@@ -1,0 +1,88 @@
+"""`Session.run` as the device does it: loops of steps, ordered collectives, and one end of data for all ranks."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any, Callable
+
+from common.portable.api.checks import DeviceRuleError, check_int
+from common.portable.api.config import ConfigInitializer
+from common.portable.api.host_ops import take_failure
+from common.portable.api.run_plan import plan_run
+from common.portable.api.state import Channel, graph_state
+from common.portable.api.step_counts import StepCounts
+from common.portable.engine.communicator import world
+from common.portable.engine.exchange import PeerOutOfDataError, announce_out_of_data
+from common.tf_compat import tf
+
+_one_step_at_a_time = threading.Lock()
+
+
+def run(
+    stock_run: Callable[..., Any],
+    session: tf.Session,
+    fetches: Any,
+    feed_dict: Any = None,
+    options: Any = None,
+    run_metadata: Any = None,
+) -> Any:
+    ConfigInitializer.get_instance()
+    state = graph_state(session.graph)
+    plan = plan_run(state, fetches, feed_dict)
+    if not hasattr(session, "mxzoo_counts"):
+        session.mxzoo_counts = StepCounts(state, session._config)
+    counts, channel = session.mxzoo_counts, plan.channel
+    for restarted in plan.restarted:
+        counts.restart(restarted)
+
+    def step() -> Any:
+        try:
+            return stock_run(session, [fetches, plan.openers], feed_dict, options, run_metadata)[0]
+        except tf.errors.OpError as error:
+            failure = take_failure() or error
+        stock_run(session, [state.collectives[op].cleared for op in plan.collectives])
+        raise failure
+
+    if channel is None:
+        return [step() for _ in range(plan.steps)][-1]
+    counts.check_run(channel, plan.steps)
+    with _one_step_at_a_time:
+        try:
+            for _ in range(plan.steps):
+                counts.take(channel)
+                results = _step_together(step, channel)
+        except tf.errors.OutOfRangeError:
+            counts.ended(channel)
+            raise
+    return results
+
+
+def _step_together(step: Callable[[], Any], channel: Channel) -> Any:
+    first = next(iter(channel.groups.values()))
+    exchanges = first.exchanges
+    try:
+        return step()
+    except PeerOutOfDataError:
+        pass
+    except tf.errors.OutOfRangeError:
+        if first.exchanges != exchanges or not announce_out_of_data(world()):
+            raise
+    if not channel.has_eos:
+        raise DeviceRuleError(
+            f"some ranks have run out of {channel.name} data while others have not, so the device would wait for "
+            "ever; call dataset.eos_map(...) before the insert function"
+        )
+    raise tf.errors.OutOfRangeError(None, None, "End of sequence on at least one rank")
+
+
+def set_iteration_per_loop(sess: Any, train_op: tf.Operation, iterations_per_loop: int = 1) -> tf.Operation:
+    """One run of the result is that many steps; other fetches report the last of them."""
+    if not isinstance(train_op, tf.Operation):
+        raise DeviceRuleError(f"train_op must be an Operation, got {type(train_op).__name__}; wrap it in tf.group")
+    check_int("iterations_per_loop", iterations_per_loop, 1)
+    if iterations_per_loop == 1:
+        return train_op
+    with train_op.graph.as_default():
+        loop = tf.group(train_op, name="IterationOp")
+    graph_state(train_op.graph).loops[loop] = iterations_per_loop
+    return loop

@@ -1,0 +1,78 @@
+"""What the runtime knows about one TensorFlow graph. Estimator builds a graph for each mode, each with its tables."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Callable, Iterable, NamedTuple
+
+from common.tf_compat import tf
+
+_ATTRIBUTE = "_mxzoo_state"
+
+
+class Batch(NamedTuple):
+    """One call of an iterator's `get_next`."""
+
+    op: tf.Operation
+    tensors: Any  # in the dataset's structure
+
+
+@dataclass
+class Channel:
+    """Training, or evaluation and prediction."""
+
+    name: str
+    inserters: list[Any] = field(default_factory=list)
+    groups: dict[str, Any] = field(default_factory=dict)  # by table name
+    clearing_ops: list[tf.Operation] = field(default_factory=list)
+    batch: Batch | None = None
+    has_eos: bool = False
+    graph_mode: bool = False
+    initializer: tf.Operation | None = None  # these two are set when the graph is "rewritten"
+    target_batch: Any = None
+
+
+class GraphState:
+    def __init__(self, graph: tf.Graph) -> None:
+        self.graph = graph
+        self.tables: dict[str, Any] = {}
+        self.batches: list[Batch] = []
+        self.training = Channel("training")
+        self.evaluation = Channel("evaluation")
+        self.collectives: dict[tf.Operation, Any] = {}  # each one's gate, in order of creation
+        self.loops: dict[tf.Operation, int] = {}  # from set_iteration_per_loop
+        self.gradients: dict[str, Callable[[tf.Tensor], Any]] = {}
+        self.run_plans: dict[Any, Any] = {}
+        self.gradients_computed = False
+        self.started = False
+        self.restored = False
+
+    @property
+    def channels(self) -> tuple[Channel, Channel]:
+        return self.training, self.evaluation
+
+    def channel(self, is_training: bool) -> Channel:
+        return self.training if is_training else self.evaluation
+
+
+def graph_state(graph: tf.Graph | None = None) -> GraphState:
+    """Of the given or the default graph; inside a dataset function, of the graph around it."""
+    graph = graph or tf.get_default_graph()
+    while getattr(graph, "outer_graph", None) is not None:
+        graph = graph.outer_graph
+    if not hasattr(graph, _ATTRIBUTE):
+        setattr(graph, _ATTRIBUTE, GraphState(graph))
+    return getattr(graph, _ATTRIBUTE)
+
+
+def ancestors(ops: Iterable[tf.Operation], stop: Callable[[Any], bool] = lambda _: False) -> set[tf.Operation]:
+    """The ops and all that they need, not looking through tensors for which `stop` holds."""
+    found = set(ops)
+    pending = list(found)
+    while pending:
+        op = pending.pop()
+        for needed in (*(tensor.op for tensor in op.inputs if not stop(tensor)), *op.control_inputs):
+            if needed not in found:
+                found.add(needed)
+                pending.append(needed)
+    return found

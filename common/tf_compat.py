@@ -1,0 +1,36 @@
+"""TensorFlow as the zoo uses it on both stacks: the v1 names, in graph mode, without the start-up chatter."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+import tempfile
+import warnings
+from typing import Any
+
+
+def _import_quietly() -> Any:
+    """Native code logs before any level applies, so the descriptor itself is diverted, and shown on failure."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    sys.stderr.flush()
+    terminal = os.dup(2)
+    with tempfile.TemporaryFile() as chatter, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        os.dup2(chatter.fileno(), 2)
+        try:
+            import tensorflow.compat.v1 as tensorflow
+        except Exception:
+            chatter.seek(0)
+            os.write(terminal, chatter.read())
+            raise
+        finally:
+            os.dup2(terminal, 2)
+            os.close(terminal)
+    logging.getLogger("tensorflow").setLevel(logging.ERROR)
+    return tensorflow
+
+
+tf = _import_quietly()
+tf.disable_eager_execution()
+tf.disable_control_flow_v2()  # TensorFlow 1.15's default, and so what the Ascend stack compiles
