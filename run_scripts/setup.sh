@@ -65,13 +65,15 @@ need_system_mpi() {
 
 # set_up [EXTRA...]: sets VENV to an environment that has the checkout installed, with these extras of pyproject.toml.
 set_up() {
-    local base extras stamp wanted pip='pip>=23' options=(--prompt mxzoo)
+    local base extras extra wanted stale='' pip='pip>=23' options=(--prompt mxzoo)
     base=$(base_python)
     VENV=$(venv_of "$base")
     extras=$(IFS=,; echo "$*")
-    stamp="$VENV/installed-$extras"
     wanted="$ROOT $(cksum <"$ROOT/pyproject.toml")"
-    if [[ -x $VENV/bin/python && $(cat "$stamp" 2>/dev/null) == "$wanted" ]]; then return; fi
+    for extra in base "$@"; do
+        [[ $(cat "$VENV/installed-$extra" 2>/dev/null) == "$wanted" ]] || stale=yes
+    done
+    if [[ -x $VENV/bin/python && -z $stale ]]; then return; fi
 
     if [[ ! -x $VENV/bin/pip || ! -x $VENV/bin/python ]]; then
         say "making the environment $VENV"
@@ -88,5 +90,7 @@ set_up() {
     # The compat mode puts the whole checkout on the path, so a new model's folder needs no new install.
     "$VENV/bin/python" -m pip install --quiet --prefer-binary --config-settings editable_mode=compat \
         --editable "$ROOT${extras:+[$extras]}" >&2
-    echo "$wanted" >"$stamp"
+    for extra in base "$@"; do
+        echo "$wanted" >"$VENV/installed-$extra"
+    done
 }
