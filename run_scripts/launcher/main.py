@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+import signal
 import sys
 import time
 from typing import BinaryIO, Callable, TypeVar
@@ -11,6 +12,7 @@ from typing import BinaryIO, Callable, TypeVar
 from common.errors import EXIT_SUSPENDED, UserError
 from common.launch import run_module
 from common.launch.hosts import is_this_host, shell_line
+from common.launch.keeper import SUSPEND_SIGNALS
 from common.launch.machine import usable_cores, usable_memory
 from common.launch.mpirun import Launch, find_open_mpi, plan_launch
 from common.launch.output import Relay
@@ -49,12 +51,15 @@ def main() -> int:
     if {"-h", "--help"} & set(arguments):
         print(_HELP.format(recipe, ARGUMENTS))
         return 0
+    for number in SUSPEND_SIGNALS:  # until there is a job to suspend
+        signal.signal(number, signal.default_int_handler)
     try:
         return _run(read_request(recipe, arguments), dry=os.environ.get("DRY_RUN", "").lower() not in _NO)
     except UserError as error:
         Relay().say(str(error))
         return error.exit_status
     except KeyboardInterrupt:
+        Relay().say("stopped before the job had started")
         return EXIT_SUSPENDED
 
 

@@ -34,8 +34,7 @@ class Network:
 
     def on_host(self, index):
         """What to put before a command to run it on a host."""
-        enter = [_tool("nsenter"), f"--target={self.servers[index].pid}", "--net", "--mount", "--uts"]
-        return [*enter, f"--wd={self.folder}"]
+        return [_tool("nsenter"), f"--target={self.servers[index].pid}", "--net", "--mount", "--uts"]
 
     def settings(self):
         options = shlex.quote(str(self.folder / "ssh config"))

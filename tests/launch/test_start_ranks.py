@@ -18,7 +18,10 @@ LAUNCHER = "import sys; from common.launch import start_ranks; sys.exit(start_ra
 def launch(start, tmp_path):
     def launch(behaviour, *arguments, ranks=2):
         rank = [sys.executable, "-m", f"{STAND_IN}.main_mxrec", "--behaviour", behaviour, "--out", tmp_path, *arguments]
-        return start([sys.executable, "-c", LAUNCHER, ranks, *rank], cwd=ROOT, env=plain_environment(tmp_path))
+        # An mpirun that a test kills cannot remove its files.
+        scratch = dict.fromkeys(["TMPDIR", "OMPI_MCA_btl_vader_backing_directory"], str(tmp_path))
+        environment = plain_environment(tmp_path, **scratch)
+        return start([sys.executable, "-c", LAUNCHER, ranks, *rank], cwd=ROOT, env=environment)
 
     return launch
 

@@ -10,6 +10,8 @@ import pytest
 from tests.launch.jobs import ROOT, STAND_IN, plain_environment, wait_until
 from tests.launch.network import ADDRESSES, INTERFACE, two_hosts
 
+IN_NEW_FOLDER = 'mkdir -p work && cd work && exec "$@"'  # which the other host lacks
+
 
 @pytest.fixture(scope="module")
 def network(tmp_path_factory):
@@ -41,7 +43,18 @@ def launch(network, checkout, start, tmp_path):
 
     def launch(script, *arguments, **variables):
         settings = {"PYTHON": python, "RUN_DIR": str(tmp_path), **network.settings(), **variables}
-        command = [*network.on_host(0), "bash", root / "run_scripts" / script, *arguments]
+        command = [
+            *network.on_host(0),
+            "env",
+            f"--chdir={network.unshared}",
+            "sh",
+            "-c",
+            IN_NEW_FOLDER,
+            "sh",
+            "bash",
+            root / "run_scripts" / script,
+            *arguments,
+        ]
         return start(command, env=plain_environment(network.folder, **settings))
 
     yield launch
