@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "raw", type=Path, nargs="+", metavar="RAW", help="review files and their meta files, or a folder of them"
     )
     add_split_arguments(parser, default_test="each user's last review")
-    add_event_options(parser, tags="categories", max_tags=3, hide_users=0.5)
+    add_event_options(parser, tags="categories", max_tags=3, hide_users=0.0)
     add_skip_argument(parser)
 
 

@@ -32,8 +32,12 @@ class History(NamedTuple):
         """[n, length]: the newest items from strictly before each time, oldest first, padded at the end."""
         if not len(self.items):
             return np.full((len(users), length), PADDING)
-        stop = np.searchsorted(self.stamps, _stamps(users, times))
-        start = np.maximum(np.searchsorted(self.stamps, _stamps(users, 0)), stop - length)
+        moments = _stamps(users, times)
+        order = np.argsort(moments)  # searches in order hit the cache
+        first, stop = np.empty((2, len(users)), np.int64)
+        first[order] = np.searchsorted(self.stamps, _stamps(users[order], 0))
+        stop[order] = np.searchsorted(self.stamps, moments[order])
+        start = np.maximum(first, stop - length)
         places = start[:, None] + np.arange(length)
         return np.where(places < stop[:, None], self.items.take(places, mode="clip"), PADDING)
 
