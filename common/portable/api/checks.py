@@ -29,6 +29,18 @@ class UnsupportedError(UserError, NotImplementedError):
     """Part of the vendor's API that the portable runtime lacks."""
 
 
+class MissingModuleError(UserError, ImportError):
+    pass
+
+
+class MissingAttributeError(UserError, AttributeError):
+    pass
+
+
+class MissingTablesError(UserError, FileExistsError):
+    """The vendor's type, odd as it is, for a checkpoint without its sparse directory."""
+
+
 def check_int(name: str, value: Any, low: int, high: int = I32, optional: bool = False) -> None:
     if not (optional and value is None) and (type(value) is not int or not low <= value <= high):
         raise ArgumentError(f"{name} must be a Python int from {low} to {high}, got {value!r}")

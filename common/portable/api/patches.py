@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
+import os
+import sys
 from typing import Any, Callable
 
-from common.portable.api import batches, features, session
+from common.portable.api import batches, features, saver, session
 from common.portable.api.checks import DeviceRuleError
 from common.portable.api.config import ConfigInitializer
 from common.portable.api.state import graph_state
@@ -23,6 +26,29 @@ def install() -> None:
     _wrap(tf.train.Optimizer, "compute_gradients", _compute_gradients)
     _wrap(tf.train.ChiefSessionCreator, "__init__", _session_creator)
     _replace(_defining(tf.data.Dataset, "__iter__"), "eos_map", features.eos_map)
+
+
+def install_for_scripts() -> None:
+    """What `import mx_rec` adds to `install`. The zoo's own portable back end does without."""
+    install()
+    _wrap(tf.train.Saver, "__init__", saver.create)
+    _wrap(tf.train.Saver, "_build", saver.build)
+    _wrap(tf.train.Saver, "save", saver.save)
+    _wrap(tf.train.Saver, "restore", saver.restore)
+
+
+def serve_v1_to_scripts() -> None:
+    """On TensorFlow 2, `import tensorflow` yields `tensorflow.compat.v1`, except in installed libraries."""
+    libraries = os.path.dirname(os.path.dirname(sys.modules["tensorflow"].__file__ or ""))
+    stock = builtins.__import__
+
+    def import_(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+        if name == "tensorflow" and not level and globals and not globals.get("__file__", "").startswith(libraries):
+            return tf
+        return stock(name, globals, locals, fromlist, level)
+
+    tf.disable_v2_behavior()
+    _replace(builtins, "__import__", import_)
 
 
 def uninstall() -> None:

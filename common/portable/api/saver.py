@@ -1,0 +1,191 @@
+"""`tf.train.Saver` as mx_rec changes it: the tables go to `sparse-<prefix>/` beside the dense files."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import stat
+from pathlib import Path
+from typing import Any, Callable, Sequence
+
+import numpy as np
+
+from common import table_layout as layout
+from common.errors import RunError
+from common.portable.api.checks import (
+    ArgumentError,
+    ArgumentTypeError,
+    DeviceRuleError,
+    MissingTablesError,
+    OrderError,
+    UnsupportedError,
+    check_bool,
+    check_int,
+    check_text,
+)
+from common.portable.api.config import ConfigInitializer, logger
+from common.portable.api.state import graph_state
+from common.portable.api.tables import SparseEmbedding
+from common.portable.engine import storage
+from common.portable.engine.communicator import world
+from common.tf_compat import tf
+
+_SYSTEM_FOLDERS = ("/etc/", "/usr/bin/", "/usr/sbin/", "/usr/lib/", "/usr/lib64/", "/usr/local/")
+
+
+def create(stock: Callable[..., Any], saver: tf.train.Saver, var_list: Any = None, *args: Any, **kwargs: Any) -> None:
+    ConfigInitializer.get_instance()
+    if var_list is not None and not isinstance(var_list, (list, tuple)):
+        raise ArgumentTypeError("with mx_rec loaded, a Saver's var_list must be a list or tuple; it only picks tables")
+    saver.mxzoo_selection = var_list
+    stock(saver, None, *args, **kwargs)
+
+
+def build(stock: Callable[..., Any], saver: tf.train.Saver, *args: Any, **kwargs: Any) -> None:
+    """The dense part is everything but the tables, whatever `var_list` says."""
+    if not saver._is_built:
+        stand_ins = {id(table.variable) for table in graph_state().tables.values()}
+        saveable = tf.global_variables() + tf.get_collection(tf.GraphKeys.SAVEABLE_OBJECTS)
+        saver._var_list = [item for item in saveable if id(item) not in stand_ins]
+        saver._allow_empty |= bool(stand_ins)
+    stock(saver, *args, **kwargs)
+
+
+def save(
+    stock: Callable[..., Any],
+    saver: tf.train.Saver,
+    sess: tf.Session,
+    save_path: str,
+    global_step: int | None = None,
+    *args: Any,
+    is_incremental_checkpoint: bool = False,
+    save_delta: bool = False,
+    **kwargs: Any,
+) -> str | None:
+    """Rank 0 gets the checkpoint's prefix, the others None. The tables go first: the dense files complete a save."""
+    check_path(save_path)
+    check_bool(is_incremental_checkpoint=is_incremental_checkpoint, save_delta=save_delta)
+    step = int(global_step) if isinstance(global_step, np.int64) else global_step
+    if isinstance(step, (tf.Tensor, tf.Variable)):
+        raise ArgumentError("mx_rec's Saver refuses a Tensor or Variable as global_step; pass int(sess.run(step))")
+    check_int("global_step", step, 0, optional=True)
+    tables = _tables_of(saver, sess)
+    if tables and not graph_state(sess.graph).started:
+        raise OrderError("save() needs a started pipeline; call start_asc_pipeline() or rewrite the graph first")
+    prefix = save_path if step is None else f"{save_path}-{step:0{8 * saver._pad_step_number}d}"
+    paths = world().gather_objects(os.path.abspath(prefix))
+    if len(set(paths)) > 1:
+        raise DeviceRuleError(f"every rank must save to the same path at the same step, got {sorted(set(paths))}")
+
+    if tables:
+        _write_tables(tables, sparse_directory(prefix), delta=False)
+
+    def write_dense() -> str | None:
+        earlier = saver.last_checkpoints
+        written = stock(saver, sess, save_path, step, *args, **kwargs)
+        for old in earlier:
+            if not tf.train.checkpoint_exists(old):  # max_to_keep has just removed it
+                shutil.rmtree(sparse_directory(old), ignore_errors=True)
+        return written
+
+    return _together(write_dense, only_first_rank=True)
+
+
+def restore(stock: Callable[..., Any], saver: tf.train.Saver, sess: tf.Session, save_path: str) -> None:
+    check_path(save_path)
+    tables, state = _tables_of(saver, sess), graph_state(sess.graph)
+    directories = [sparse_directory(save_path)]
+    if tables:
+        check_readable(directories[0])
+    stock(saver, sess, save_path)
+    sess.run([table.variable.initializer for table in state.tables.values()])
+    for table in tables:
+        load(table, directories)
+    state.restored = True
+
+
+def sparse_directory(prefix: str, delta: bool = False) -> Path:
+    folder, name = os.path.split(os.path.abspath(prefix))
+    return Path(folder, f"{'delta-' * delta}sparse-{name}")
+
+
+def load(table: SparseEmbedding, directories: Sequence[Path]) -> None:
+    """Replace the table's rows by a base and its deltas."""
+    with table.lock:
+        shard = table.engine.shard
+        shard.clear()
+        for directory in directories:
+            storage.load_table(table.engine, directory)
+        shard.mark_saved()
+
+
+def export(table_list: Sequence[str] | None = None) -> None:
+    """Write `<table>/key-emb.npy`, a pickled dict from key to vector, into this process's latest save."""
+    latest = ConfigInitializer.get_instance().train_params_config.sparse_dir
+    if not latest:
+        raise OrderError("export() reads this process's latest save; call Saver.save() first")
+    saved = sorted(folder.name for folder in Path(latest).iterdir())
+    for name in saved if table_list is None else table_list:
+        if name not in saved:
+            logger.warning("export: %s has no table %r", latest, name)
+        elif world().rank == 0:
+            folder = Path(latest, name)
+            with layout.FieldReader(folder, layout.KEY) as keys, layout.FieldReader(folder, layout.EMBEDDING) as rows:
+                vectors: Any = dict(zip(keys.read(keys.rows).view(np.uint64), rows.read(rows.rows)))
+            np.save(folder / "key-emb.npy", vectors)
+
+
+def check_path(path: Any) -> None:
+    check_text("a checkpoint's path", path, longest=1024)
+    if "://" in path:
+        raise UnsupportedError(f"the portable runtime implements only local checkpoint paths, not {path!r}")
+    real = os.path.realpath(path)
+    if real != os.path.abspath(path):
+        raise ArgumentError(f"mx_rec refuses a checkpoint path with a symlink in it; write {real!r} for {path!r}")
+    if real.startswith(_SYSTEM_FOLDERS):
+        raise ArgumentError(f"mx_rec refuses checkpoints in system folders; choose another place than {path!r}")
+
+
+def check_readable(directory: Path) -> None:
+    if not directory.is_dir():
+        raise MissingTablesError(f"the checkpoint has no tables: {directory} is missing; keep it with the dense files")
+    for path in directory.glob("*/*/slice.*"):
+        if path.stat().st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+            raise ArgumentError(f"mx_rec refuses {path}, since others can write to it; run chmod -R go-w {directory}")
+
+
+def _tables_of(saver: tf.train.Saver, sess: tf.Session) -> list[SparseEmbedding]:
+    tables = list(graph_state(sess.graph).tables.values())
+    if saver.mxzoo_selection is None:
+        return tables
+    return [table for table in tables if any(table.variable is chosen for chosen in saver.mxzoo_selection)]
+
+
+def _write_tables(tables: Sequence[SparseEmbedding], directory: Path, delta: bool) -> None:
+    """Under another name until all ranks are done, so that a failed save leaves an earlier one whole."""
+    unfinished = directory.with_name(f".unfinished-{directory.name}")
+
+    def commit() -> None:
+        shutil.rmtree(directory, ignore_errors=True)
+        unfinished.rename(directory)
+
+    _together(lambda: shutil.rmtree(unfinished, ignore_errors=True), only_first_rank=True)
+    _together(lambda: storage.save_tables([table.engine for table in tables], unfinished, delta))
+    _together(commit, only_first_rank=True)
+    for table in tables:
+        table.engine.shard.mark_saved()
+    ConfigInitializer.get_instance().train_params_config.sparse_dir = str(directory)
+
+
+def _together(action: Callable[[], Any], only_first_rank: bool = False) -> Any:
+    """Wait until the ranks have done `action`. If a disk fails one of them, all raise."""
+    result = failure = None
+    try:
+        if world().rank == 0 or not only_first_rank:
+            result = action()
+    except (OSError, tf.errors.OpError) as error:
+        failure = getattr(error, "message", None) or str(error)
+    failures = [text for text in world().gather_objects(failure) if text]
+    if failures:
+        raise RunError(f"cannot save the checkpoint: {failures[0]}")
+    return result
