@@ -119,8 +119,12 @@ class FieldWriter:
             self._flushed = self._offset
 
     def describe(self, total_rows: int) -> None:
+        """Called by one rank, at any time: record the whole field's shape, and cut off an older, longer file."""
+        os.ftruncate(self._descriptor, total_rows * int(np.prod(self._tail)))
         with open(_create(self.path.with_suffix(".attribute")), "wb") as attribute:
             attribute.write(np.array([total_rows, *self._tail], np.int64).tobytes())
+            attribute.flush()
+            os.fsync(attribute.fileno())
 
 
 def _create(path: Path) -> int:

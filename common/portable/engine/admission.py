@@ -33,6 +33,9 @@ class Admission:
         return counts + self.coefficient * occurrences if self.counting else counts
 
     def record(self, keys: np.ndarray, counts: np.ndarray, timestamp: int) -> None:
+        if timestamp and not self.clock:  # keys loaded without an age start ageing now, rather than expire at once
+            self.records.array[: self.index.extent, _LAST_SEEN] = timestamp
+            self.changed.array[: self.index.extent] = self.index.keys != NO_KEY
         self.clock = max(self.clock, timestamp)
         self.store(keys, np.stack([counts, np.full_like(counts, timestamp)], axis=1))
 

@@ -91,11 +91,9 @@ class CacheTier(Tier):
         return np.flatnonzero(here < 0)
 
     def _vacate(self, entries: np.ndarray) -> None:
-        here = self._place_of.array[entries] - 1
-        here = here[here >= 0]
-        self._place_of.array[entries] = 0
-        self._tenants.array[here] = 0
-        self._free = np.concatenate([self._free, here])
+        freed = _vacate(entries, self._place_of.array)
+        if len(freed):
+            self._free = np.concatenate([self._free, freed])
 
     def _admit(self, entries: np.ndarray) -> np.ndarray:
         """Give each entry a place: a freed one, an unused one, or that of a row which is sent below."""
@@ -141,6 +139,18 @@ def _touch(entries: np.ndarray, place_of: np.ndarray, tenants: np.ndarray, round
             absent[absent_count] = n
             absent_count += 1
     return places, absent[:absent_count]
+
+
+@kernel
+def _vacate(entries: np.ndarray, place_of: np.ndarray) -> np.ndarray:
+    freed = np.empty(len(entries), np.int32)
+    count = 0
+    for entry in entries:
+        if place_of[entry]:
+            freed[count] = place_of[entry] - 1
+            place_of[entry] = 0
+            count += 1
+    return freed[:count]
 
 
 @kernel

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from common.jit import inlined, kernel
+from common.jit import kernel
 from common.portable.engine.intrinsics import AHEAD, mix, prefetch
 from common.portable.engine.keys import NO_KEY
 from common.portable.engine.memory import GrowingArray
@@ -74,7 +74,7 @@ def _home(key: int, bits: int) -> tuple[Any, Any]:
     return hashed >> np.uint64(64 - bits), (hashed << np.uint64(bits)) & np.uint64(0xFFFFFFFF)
 
 
-@inlined
+@kernel
 def _probe(buckets: np.ndarray, bits: int, stored: np.ndarray, key: int) -> Any:
     """The bucket that holds the key, or the empty one where it belongs."""
     mask = np.uint64(len(buckets) - 1)

@@ -6,20 +6,19 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from common.jit import inlined, kernel
 
 AHEAD = 16  # how many iterations ahead a loop prefetches
-LANES = 8  # floats in one vector operation
 
 _LINE = 64
-_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+
+intrinsic: Any = extending.intrinsic  # Numba's annotation counts the typing context, which callers do not pass
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, row: Any, row_type: Any) -> Any:
+def row_address(context: Any, builder: Any, array_type: Any, array: Any, row: Any, row_type: Any) -> Any:
     """A byte pointer to `array[row]`, with no check and no wrap-around."""
     view = context.make_array(array_type)(context, builder, array)
     stride = builder.extract_value(view.strides, 0)
@@ -30,7 +29,7 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, row: Any, 
 @intrinsic
 def _prefetch_byte(_: Any, array: Any, row: Any, byte: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = builder.gep(_address(context, builder, array, args[0], args[1], row), [args[2]])
+        pointer = builder.gep(row_address(context, builder, array, args[0], args[1], row), [args[2]])
         word = cgutils.int32_t
         declared = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
         function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], declared)
@@ -55,35 +54,9 @@ def prefetch_floats(rows: np.ndarray, row: int, count: int) -> None:
     _prefetch_byte(rows, row, last)
 
 
-def _lanes_operation(add: bool) -> Any:
-    """`target[i, column:column + LANES] (+)= source[j, column:column + LANES]` as one vector operation.
-
-    LLVM leaves loops as short as an embedding scalar, because it cannot rule out that the rows overlap.
-    """
-
-    @intrinsic
-    def operation(_: Any, target: Any, i: Any, source: Any, j: Any, column: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            byte = builder.mul(args[4], args[4].type(4))
-            write, read = (
-                builder.bitcast(builder.gep(_address(context, builder, *place), [byte]), _FLOATS.as_pointer())
-                for place in ((target, args[0], args[1], i), (source, args[2], args[3], j))
-            )
-            value = builder.load(read, align=4)
-            builder.store(builder.fadd(builder.load(write, align=4), value) if add else value, write, align=4)
-            return context.get_dummy_value()
-
-        return types.void(target, i, source, j, types.int64), generate
-
-    return operation
-
-
-copy_lanes = _lanes_operation(add=False)
-add_lanes = _lanes_operation(add=True)
-
 _transfer = types.int64(types.int32, types.uint64, types.int64, types.int64)  # descriptor, address, bytes, offset
-pread = types.ExternalFunction("pread", _transfer)
-pwrite = types.ExternalFunction("pwrite", _transfer)
+pread: Any = types.ExternalFunction("pread", _transfer)
+pwrite: Any = types.ExternalFunction("pwrite", _transfer)
 
 
 @kernel

@@ -8,6 +8,7 @@ import numpy as np
 
 from common.jit import kernel
 from common.portable.engine.intrinsics import AHEAD, prefetch
+from common.portable.engine.memory import kernel_input
 
 NO_KEY = -1  # reserved by mxRec: never stored, reads as the default value
 
@@ -22,7 +23,7 @@ class KeyPlan(NamedTuple):
 
 
 def plan_keys(ids: np.ndarray, owners: int = 1) -> KeyPlan:
-    keys, inverse = _deduplicate(np.require(ids, np.int64, ("C", "W")).reshape(-1))
+    keys, inverse = _deduplicate(kernel_input(ids, np.int64).reshape(-1))
     if owners == 1:
         return KeyPlan(keys, inverse, np.array([len(keys)]))
     grouped, counts = _group_by_owner(keys, inverse, owners)

@@ -54,7 +54,8 @@ class GrowingArray:
 
     def _view(self) -> np.ndarray:
         rows = len(self._mapping) // self._row_bytes
-        flat = np.frombuffer(self._mapping, self._dtype, rows * self._row_bytes // self._dtype.itemsize)
+        held = memoryview(self._mapping)  # before 1.20, NumPy alone would let the mapping move under its views
+        flat = np.frombuffer(held, self._dtype, rows * self._row_bytes // self._dtype.itemsize)
         if len(self._mapping) >= _HUGE_PAGE:  # random access to a large table is otherwise bound by TLB misses
             _libc.madvise(ctypes.c_void_p(flat.ctypes.data), ctypes.c_size_t(len(self._mapping)), _MADV_HUGEPAGE)
         return flat.reshape(rows, *self._row_shape)
@@ -71,6 +72,13 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray
         size *= extent
     raw = np.empty(size + _TENSOR_ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % _TENSOR_ALIGNMENT)
+
+
+def kernel_input(array: np.ndarray, dtype: Any) -> np.ndarray:
+    """Copy an array that is read-only, strided or of another type, since a kernel would be compiled anew for it."""
+    if array.dtype == dtype and array.flags.carray:
+        return array
+    return np.array(array, dtype, order="C")
 
 
 def keep_freed_memory() -> None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from common.jit import kernel
 from common.portable.engine.intrinsics import AHEAD, prefetch_floats
+from common.portable.engine.lanes import LANES, absolute, load, maximum, minimum, power, sqrt, store
 
 
 class Slot(NamedTuple):
@@ -27,10 +28,13 @@ def sgd(rows: np.ndarray, places: np.ndarray, gradients: np.ndarray, hyper: np.n
     for n in range(count):
         if n + AHEAD < count:
             prefetch_floats(rows, places[n + AHEAD], dim)
-        if places[n] >= 0:
-            w, g = rows[places[n]], gradients[n]
-            for c in range(dim):
-                w[c] -= lr * (g[c] + decay * w[c])
+        row = places[n]
+        if row < 0:
+            continue
+        for c in range(0, dim, LANES):
+            left = dim - c
+            w, g = load(rows, row, c, left), load(gradients, n, c, left)
+            store(rows, row, c, left, w - lr * (g + decay * w))
 
 
 @kernel
@@ -41,13 +45,15 @@ def adagrad(rows: np.ndarray, places: np.ndarray, gradients: np.ndarray, hyper: 
     for n in range(count):
         if n + AHEAD < count:
             prefetch_floats(rows, places[n + AHEAD], 2 * dim)
-        if places[n] >= 0:
-            row, g = rows[places[n]], gradients[n]
-            w, a = row[:dim], row[dim:]
-            for c in range(dim):
-                total = a[c] + g[c] * g[c]
-                a[c] = total
-                w[c] -= lr * g[c] / (np.sqrt(total + inner) + outer)
+        row = places[n]
+        if row < 0:
+            continue
+        for c in range(0, dim, LANES):
+            left = dim - c
+            w, g = load(rows, row, c, left), load(gradients, n, c, left)
+            a = load(rows, row, dim + c, left) + g * g
+            store(rows, row, c, left, w - lr * g / (sqrt(a + inner) + outer))
+            store(rows, row, dim + c, left, a)
 
 
 @kernel
@@ -59,31 +65,42 @@ def lazy_adam(rows: np.ndarray, places: np.ndarray, gradients: np.ndarray, hyper
     for n in range(count):
         if n + AHEAD < count:
             prefetch_floats(rows, places[n + AHEAD], 3 * dim)
-        if places[n] >= 0:
-            row, g = rows[places[n]], gradients[n]
-            w, m, v = row[:dim], row[dim:], row[2 * dim :]
-            for c in range(dim):
-                momentum = beta1 * m[c] + (one - beta1) * g[c]
-                velocity = beta2 * v[c] + (one - beta2) * g[c] * g[c]
-                m[c], v[c] = momentum, velocity
-                w[c] -= lr * momentum / (np.sqrt(abs(velocity)) + epsilon)
+        row = places[n]
+        if row < 0:
+            continue
+        for c in range(0, dim, LANES):
+            left = dim - c
+            w, g = load(rows, row, c, left), load(gradients, n, c, left)
+            m = beta1 * load(rows, row, dim + c, left) + (one - beta1) * g
+            v = beta2 * load(rows, row, 2 * dim + c, left) + (one - beta2) * g * g
+            store(rows, row, c, left, w - lr * m / (sqrt(absolute(v)) + epsilon))
+            store(rows, row, dim + c, left, m)
+            store(rows, row, 2 * dim + c, left, v)
 
 
 @kernel
 def ftrl(rows: np.ndarray, places: np.ndarray, gradients: np.ndarray, hyper: np.ndarray) -> None:
     """FTRL-Proximal (McMahan et al., 2013), with the paper's sign and TensorFlow's shrinkage."""
-    lr, power, l1, l2, shrinkage = hyper
-    two = np.float32(2)
+    lr, lr_power, l1, l2, shrinkage = hyper
+    if lr == 0:  # as at the start of a warm-up; the rule divides by it
+        return
     count, dim = gradients.shape
     for n in range(count):
         if n + AHEAD < count:
             prefetch_floats(rows, places[n + AHEAD], 3 * dim)
-        if places[n] >= 0:
-            row, g = rows[places[n]], gradients[n]
-            w, accumulator, z = row[:dim], row[dim:], row[2 * dim :]
-            for c in range(dim):
-                before = accumulator[c] ** -power
-                accumulator[c] += g[c] * g[c]
-                after = accumulator[c] ** -power
-                z[c] += g[c] + two * shrinkage * w[c] - (after - before) / lr * w[c]
-                w[c] = (np.sign(z[c]) * l1 - z[c]) / (after / lr + two * l2) if abs(z[c]) > l1 else 0
+        row = places[n]
+        if row < 0:
+            continue
+        for c in range(0, dim, LANES):
+            left = dim - c
+            w, g = load(rows, row, c, left), load(gradients, n, c, left)
+            old, z = load(rows, row, dim + c, left), load(rows, row, 2 * dim + c, left)
+            new = old + g * g
+            if lr_power == -0.5:
+                before, after = sqrt(old), sqrt(new)
+            else:
+                before, after = power(old, -lr_power), power(new, -lr_power)
+            z = z + (g + 2 * shrinkage * w - (after - before) / lr * w)
+            store(rows, row, c, left, (minimum(maximum(z, -l1), l1) - z) / (after / lr + 2 * l2))
+            store(rows, row, dim + c, left, new)
+            store(rows, row, 2 * dim + c, left, z)

@@ -5,26 +5,30 @@ from __future__ import annotations
 import numpy as np
 
 from common.jit import inlined, kernel
-from common.portable.engine.intrinsics import AHEAD, LANES, add_lanes, copy_lanes, prefetch_floats
-from common.portable.engine.memory import aligned_empty
+from common.portable.engine.intrinsics import AHEAD, prefetch_floats
+from common.portable.engine.lanes import LANES, load, store
+from common.portable.engine.memory import aligned_empty, kernel_input
+
+_CACHED_FLOATS = 1 << 20  # a matrix up to this size is in the cache, where prefetching only costs time
 
 
 @inlined
-def _copy_row(target: np.ndarray, i: int, source: np.ndarray, j: int, width: int) -> None:
-    whole = width - width % LANES
-    for column in range(0, whole, LANES):
-        copy_lanes(target, i, source, j, column)
-    for column in range(whole, width):
-        target[np.uint64(i), np.uint64(column)] = source[np.uint64(j), np.uint64(column)]
+def copy_floats(target: np.ndarray, i: int, to: int, source: np.ndarray, j: int, start: int, count: int) -> None:
+    """`target[i, to:][:count] = source[j, start:][:count]`"""
+    whole = count - count % LANES
+    for c in range(0, whole, LANES):
+        store(target, i, to + c, LANES, load(source, j, start + c, LANES))
+    for c in range(whole, count):
+        target[np.uint64(i), np.uint64(to + c)] = source[np.uint64(j), np.uint64(start + c)]
 
 
 @inlined
 def _add_row(target: np.ndarray, i: int, source: np.ndarray, j: int, width: int) -> None:
     whole = width - width % LANES
-    for column in range(0, whole, LANES):
-        add_lanes(target, i, source, j, column)
-    for column in range(whole, width):
-        target[np.uint64(i), np.uint64(column)] += source[np.uint64(j), np.uint64(column)]
+    for c in range(0, whole, LANES):
+        store(target, i, c, LANES, load(target, i, c, LANES) + load(source, j, c, LANES))
+    for c in range(whole, width):
+        target[np.uint64(i), np.uint64(c)] += source[np.uint64(j), np.uint64(c)]
 
 
 @kernel
@@ -37,22 +41,22 @@ def copy_rows(target: np.ndarray, target_rows: np.ndarray, source: np.ndarray, s
             prefetch_floats(source, source_rows[n + AHEAD], width)
             prefetch_floats(target, target_rows[n + AHEAD], width)
         if source_rows[n] >= 0 and target_rows[n] >= 0:
-            _copy_row(target, target_rows[n], source, source_rows[n], width)
+            copy_floats(target, target_rows[n], 0, source, source_rows[n], 0, width)
 
 
 @kernel
 def _gather(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     count, width = out.shape
-    if width == 1:
+    far = source.size > _CACHED_FLOATS
+    if width == 1 and not far:
         for n in range(count):
             out[n, 0] = source[np.uint64(rows[n]), 0] if rows[n] >= 0 else np.float32(0)
         return
-    far = source.size > 1 << 20
     for n in range(count):
         if far and n + AHEAD < count:
             prefetch_floats(source, rows[n + AHEAD], width)
         if rows[n] >= 0:
-            _copy_row(out, n, source, rows[n], width)
+            copy_floats(out, n, 0, source, rows[n], 0, width)
         else:
             out[n] = 0
 
@@ -67,13 +71,12 @@ def gather(source: np.ndarray, rows: np.ndarray, width: int) -> np.ndarray:
 @kernel
 def _add_into(total: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
     count, width = values.shape
-    total[:] = 0
     if width == 1:
         for n in range(count):
             if rows[n] >= 0:
                 total[np.uint64(rows[n]), 0] += values[n, 0]
         return
-    far = total.size > 1 << 20
+    far = total.size > _CACHED_FLOATS
     for n in range(count):
         if far and n + AHEAD < count:
             prefetch_floats(total, rows[n + AHEAD], width)
@@ -84,7 +87,8 @@ def _add_into(total: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
 def sum_by_row(values: np.ndarray, rows: np.ndarray, row_count: int) -> np.ndarray:
     """The gradient of `gather`. Sums in the order given, so results repeat bit for bit."""
     total = aligned_empty((row_count, values.shape[1]))
-    _add_into(total, rows, values)
+    total.fill(0)
+    _add_into(total, rows, kernel_input(values, np.float32))
     return total
 
 
@@ -126,7 +130,7 @@ def _unpool(values: np.ndarray, rows: np.ndarray, bag_of: np.ndarray, total: np.
                 _add_row(total, row, values, sample * bags + bag_of[place], width)
             else:
                 started[row] = True
-                _copy_row(total, row, values, sample * bags + bag_of[place], width)
+                copy_floats(total, row, 0, values, sample * bags + bag_of[place], 0, width)
     for row in range(len(total)):
         if not started[row]:
             total[row] = 0
@@ -135,7 +139,7 @@ def _unpool(values: np.ndarray, rows: np.ndarray, bag_of: np.ndarray, total: np.
 def unpool(values: np.ndarray, rows: np.ndarray, bag_of: np.ndarray, row_count: int) -> np.ndarray:
     """The gradient of `pool`."""
     total = aligned_empty((row_count, values.shape[1]))
-    _unpool(values, rows, bag_of, total)
+    _unpool(kernel_input(values, np.float32), rows, bag_of, total)
     return total
 
 

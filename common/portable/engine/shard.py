@@ -13,8 +13,9 @@ from common.portable.engine.admission import Admission
 from common.portable.engine.cache import CacheTier
 from common.portable.engine.index import KeyIndex
 from common.portable.engine.initializers import Initializer, RowFactory
-from common.portable.engine.keys import NO_KEY, plan_keys
-from common.portable.engine.memory import GrowingArray, aligned_empty
+from common.portable.engine.intrinsics import AHEAD, prefetch
+from common.portable.engine.keys import plan_keys
+from common.portable.engine.memory import GrowingArray, aligned_empty, kernel_input
 from common.portable.engine.optimizers import Slot
 from common.portable.engine.rows import gather, positions, sum_by_row
 from common.portable.engine.tiers import DiskTier, MemoryTier, Tier
@@ -67,8 +68,7 @@ class Shard:
         self.deleted: list[np.ndarray] | None = None  # since the last save; None until there has been one
         self._factory = RowFactory(self._initializer, self.name, self.dim, [slot.initial_value for slot in self.slots])
         self._top = self._build_tiers()
-        self._step_keys = np.empty(0, np.int64)
-        self._step_entries = self._step_places = np.empty(0, np.int32)
+        self._forget_step()
         if self.admission:
             self.admission.clear()
 
@@ -98,10 +98,11 @@ class Shard:
         self.reserve(len(new))
         if self.admission:
             self.admission.record(keys, counts, timestamp)
-        entries[new] = self.index.insert(keys[new])
-        _mark(self.changed.array, entries)
+        new_keys = keys[new]
+        entries[new] = new_entries = self.index.insert(new_keys)
+        _mark(self.changed.array, new_entries)
         places = self._top.pin(entries, is_new) if isinstance(self._top, CacheTier) else entries
-        self._factory.fill(self._top.rows, places[new], keys[new])
+        self._factory.fill(self._top.rows, places[new], new_keys)
         self._step_keys, self._step_entries, self._step_places = keys, entries, places
         return gather(self._top.rows, places, self.dim)
 
@@ -114,6 +115,9 @@ class Shard:
 
     def update(self, rule: UpdateRule, keys: np.ndarray, gradients: np.ndarray, hyper: np.ndarray) -> None:
         """Apply one update to each distinct key that has a row."""
+        if gradients.shape != (len(keys), self.dim):
+            raise UserError(f"table {self.name!r}: got gradients of shape {gradients.shape} for {len(keys)} keys")
+        gradients, hyper = kernel_input(gradients, np.float32), kernel_input(hyper, np.float32)
         if np.array_equal(keys, self._step_keys):
             _mark(self.changed.array, self._step_entries)
             self._apply(rule, self._top.rows, self._step_places, keys, gradients, hyper)
@@ -132,6 +136,8 @@ class Shard:
 
     def remove(self, keys: np.ndarray) -> int:
         keys = plan_keys(keys).keys
+        if not len(keys):
+            return 0
         if self.admission:
             self.admission.forget(keys)
         entries = self.index.find(keys)
@@ -139,7 +145,7 @@ class Shard:
         self._top.discard(entries)
         self.index.remove(entries)
         self.changed.array[entries] = False
-        self._step_keys = self._step_keys[:0]
+        self._forget_step()
         if self.deleted is not None:
             self.deleted.append(keys)
         return len(entries)
@@ -154,10 +160,12 @@ class Shard:
         return rows
 
     def store(self, keys: np.ndarray, rows: np.ndarray) -> None:
-        """Set whole rows, as a restore does."""
-        entries = self.index.insert(keys)
-        self.reserve(0)
-        self._put(entries, rows)
+        """Set whole rows, as a restore does. A table that they would overfill is left as it was."""
+        new_keys = len(keys)
+        if self.limits.keys is not None and len(self) + new_keys > self.limits.keys:
+            new_keys = len(plan_keys(keys[self.index.find(keys) < 0]).keys)
+        self.reserve(new_keys)
+        self._put(self.index.insert(keys), rows)
 
     def blank_rows(self, count: int) -> np.ndarray:
         """Rows whose optimizer state is fresh."""
@@ -203,9 +211,11 @@ class Shard:
 
     def _check_cache(self, cache: CacheTier, entries: np.ndarray, new_keys: int) -> None:
         """The device swaps for one step while it computes the step before, so both must fit."""
-        needed = int(np.count_nonzero(entries >= 0)) + new_keys + int(np.count_nonzero(self._step_entries >= 0))
-        if needed > cache.capacity:
-            needed -= cache.count_from_last_round(entries) if len(self._step_entries) else 0
+        if len(entries) + len(self._step_entries) <= cache.capacity:
+            return
+        needed = new_keys + int(np.count_nonzero(entries >= 0))
+        if len(self._step_entries):
+            needed += int(np.count_nonzero(self._step_entries >= 0)) - cache.count_from_last_round(entries)
         if needed > cache.capacity:
             raise CapacityError(
                 f"the device cache of table {self.name!r} holds {cache.capacity:,} rows on this rank, but two "
@@ -220,9 +230,15 @@ class Shard:
         return entries
 
     def _put(self, entries: np.ndarray, rows: np.ndarray) -> None:
-        self._top.put(entries, rows, positions(len(entries)))
+        """Write to the lowest tier: rows that come outside a step have no claim on a cache."""
+        self._top.discard(entries)
+        self._top.chain()[-1].put(entries, rows, positions(len(entries)))
         _mark(self.changed.array, entries)
-        self._step_keys, self._step_entries = self._step_keys[:0], self._step_entries[:0]  # their places may have moved
+        self._forget_step()
+
+    def _forget_step(self) -> None:
+        self._step_keys = np.empty(0, np.int64)
+        self._step_entries = self._step_places = np.empty(0, np.int32)
 
     def _apply(
         self,
@@ -233,8 +249,6 @@ class Shard:
         gradients: np.ndarray,
         hyper: np.ndarray,
     ) -> None:
-        if gradients.shape != (len(keys), self.dim):
-            raise UserError(f"table {self.name!r}: got gradients of shape {gradients.shape} for {len(keys)} keys")
         padding = places[np.isin(keys, self._padding_keys) & (places >= 0)] if len(self._padding_keys) else places[:0]
         frozen = rows[padding, : self.dim]
         rule(rows, places, gradients, hyper)
@@ -243,6 +257,8 @@ class Shard:
 
 @kernel
 def _mark(changed: np.ndarray, entries: np.ndarray) -> None:
-    for entry in entries:
-        if entry != NO_KEY:
-            changed[entry] = True
+    for n in range(len(entries)):
+        if n + AHEAD < len(entries):
+            prefetch(changed, entries[n + AHEAD])
+        if entries[n] >= 0:
+            changed[entries[n]] = True

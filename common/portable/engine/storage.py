@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Callable, Iterator, NamedTuple, Sequence
@@ -14,6 +15,7 @@ from common.portable.engine.exchange import DistributedTable
 from common.portable.engine.index import KeyIndex
 from common.portable.engine.keys import NO_KEY, owners_of
 from common.portable.engine.memory import GrowingArray
+from common.portable.engine.rows import copy_floats
 from common.portable.engine.shard import Shard
 from common.table_layout import FieldReader, FieldWriter, TableFileError
 
@@ -47,7 +49,7 @@ def save_tables(tables: Sequence[DistributedTable], directory: Path, delta: bool
                 stack.enter_context(FieldWriter(directory / section.table, field, shape, first_row))
                 for field, shape in section.fields.items()
             ]
-            for chunk in section.chunks() if section.rows else ():
+            for chunk in _one_ahead(section.chunks()) if section.rows else ():
                 for writer, values in zip(writers, chunk):
                     writer.write(values)
             for writer in writers:
@@ -119,12 +121,9 @@ def load_table(table: DistributedTable, directory: Path, weights_only: bool = Fa
         for (keys,) in _owned_chunks(table, folder, {layout.DELETED_KEY: ()}):
             shard.remove(keys)
     names = [layout.EMBEDDING] if weights_only else _float_fields(shard)
-    rows = shard.blank_rows(_chunk_rows(shard))
     with FieldReader(folder, layout.KEY) as reader:
         shard.index.reserve(max(reader.rows // table.owners - len(shard), 0))
-    for keys, *values in _owned_chunks(table, folder, {layout.KEY: (), **dict.fromkeys(names, (shard.dim,))}):
-        for number, value in enumerate(values):
-            _place(rows, number * shard.dim, value)
+    for keys, rows in _one_ahead(_row_chunks(table, folder, names)):
         shard.store(keys, rows)
         if shard.admission and layout.ADMISSION_KEY not in present:  # a row without a count was admitted once
             counts = np.full(len(keys), shard.admission.access_threshold)
@@ -135,6 +134,27 @@ def load_table(table: DistributedTable, directory: Path, weights_only: bool = Fa
         with FieldReader(folder, layout.ADMISSION_STATE) as reader:
             shard.admission.clock, shard.admission.access_threshold, counting = reader.read(1)[0].tolist()
             shard.admission.counting = bool(counting)
+
+
+def _one_ahead(chunks: Iterator[Any]) -> Iterator[Any]:
+    """Prepare the next chunk on another thread while this one is in use."""
+    with ThreadPoolExecutor(1) as pool:
+        chunk = next(chunks, None)
+        while chunk is not None:
+            coming = pool.submit(next, chunks, None)
+            yield chunk
+            chunk = coming.result()
+
+
+def _row_chunks(table: DistributedTable, folder: Path, names: list[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Keys and whole rows, with fresh optimizer state in the slots that are not named."""
+    shard = table.shard
+    whole = len(names) * shard.dim == shard.width
+    for keys, *values in _owned_chunks(table, folder, {layout.KEY: (), **dict.fromkeys(names, (shard.dim,))}):
+        rows = np.empty((len(keys), shard.width), np.float32) if whole else shard.blank_rows(len(keys))
+        for number, value in enumerate(values):
+            _place(rows, number * shard.dim, value)
+        yield keys, rows
 
 
 def _owned_chunks(
@@ -163,15 +183,14 @@ def _owned_chunks(
 def _split(rows: np.ndarray, dim: int) -> np.ndarray:
     """[n, fields * dim] to [fields, n, dim]."""
     out = np.empty((rows.shape[1] // dim, len(rows), dim), np.float32)
-    for n in range(len(rows)):
-        for field in range(len(out)):
-            for column in range(dim):
-                out[field, n, column] = rows[n, np.uint64(field * dim + column)]
+    for field in range(len(out)):
+        values = out[field]
+        for n in range(len(rows)):
+            copy_floats(values, n, 0, rows, n, field * dim, dim)
     return out
 
 
 @kernel
 def _place(rows: np.ndarray, first_column: int, values: np.ndarray) -> None:
     for n in range(len(values)):
-        for column in range(values.shape[1]):
-            rows[n, np.uint64(first_column + column)] = values[n, column]
+        copy_floats(rows, n, first_column, values, n, 0, values.shape[1])

@@ -23,6 +23,8 @@ from common.portable.engine.memory import GrowingArray
 from common.portable.engine.rows import copy_rows, gather, positions
 
 _DISK_GROWTH = 16 << 20
+# Linux caches a long write as one large folio, and every later write of a row into it is several times slower.
+_LONGEST_WRITE = 16 << 10
 
 
 @dataclass
@@ -143,7 +145,7 @@ def _transfer_runs(descriptor: int, entries: np.ndarray, staged: np.ndarray, wri
             address = np.uint64(staged.ctypes.data) + np.uint64(start * row_bytes + done)
             offset = entries[start] * row_bytes + done
             if write:
-                moved = pwrite(np.int32(descriptor), address, size - done, offset)
+                moved = pwrite(np.int32(descriptor), address, min(size - done, _LONGEST_WRITE), offset)
             else:
                 moved = pread(np.int32(descriptor), address, size - done, offset)
             if moved <= 0:
