@@ -8,6 +8,7 @@ from typing import Any
 ASCEND_GLOBAL_HASHTABLE_COLLECTION = "ASCEND_GLOBAL_HASHTABLE_COLLECTION"
 ASCEND_SPARSE_LOOKUP_LOCAL_EMB = "ASCEND_SPARSE_LOOKUP_LOCAL_EMB"
 ASCEND_SPARSE_LOOKUP_ID_OFFSET = "ASCEND_SPARSE_LOOKUP_ID_OFFSET"
+ASCEND_SPARSE_LOOKUP_UNIQUE_KEYS = ASCEND_SPARSE_LOOKUP_ID_OFFSET  # the address list of older releases
 ASCEND_SPARSE_LOOKUP_ENTRANCE = "ASCEND_SPARSE_LOOKUP_ENTRANCE"
 ASCEND_CUTTING_POINT_INITIALIZER = "ASCEND_CUTTING_POINT_INITIALIZER"
 ASCEND_TIMESTAMP = "ASCEND_TIMESTAMP"
@@ -28,3 +29,9 @@ class BaseEnum(enum.Enum):
             if member is value or member.value == value:
                 return member
         raise KeyError(f"{value!r} is none of {[member.value for member in cls]}")
+
+
+class CacheModeEnum(enum.Enum):
+    HBM = "HBM"
+    DDR = "DDR"
+    SSD = "SSD"

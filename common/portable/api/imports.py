@@ -14,7 +14,6 @@ from typing import Any
 from common.portable.api import names, patches
 from common.portable.api.checks import ArgumentError, MissingAttributeError, MissingModuleError
 from common.portable.api.config import logger
-from common.tf_compat import tf
 
 _LOG_LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
 
@@ -23,7 +22,7 @@ def register() -> None:
     """For the rest of the process, `import mx_rec` and its like lead to the portable runtime."""
     _set_up_logger()
     patches.install_for_scripts()
-    if not tf.__version__.startswith("1."):
+    if not patches.IS_TF1:
         patches.serve_v1_to_scripts()
     modules = dict(names.MODULES)
     if importlib.util.find_spec("mpi4py") is None:

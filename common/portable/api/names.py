@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from types import SimpleNamespace
 from typing import Any
+
+from tensorflow.core.protobuf import config_pb2, rewriter_config_pb2
 
 from common.portable.api import (
     collectives,
@@ -12,15 +15,20 @@ from common.portable.api import (
     feature_process,
     features,
     lookup,
+    loss_scale,
     npu,
     optimizer_factories,
     optimizers,
+    patches,
     pipeline,
     saver,
     session,
     tables,
 )
-from common.portable.api.checks import MissingAttributeError
+from common.portable.api.checks import MissingAttributeError, UnsupportedError
+from common.tf_compat import tf
+
+_VERSION = "portable"
 
 
 def _pick(module: Any, *names: str) -> dict[str, Any]:
@@ -34,6 +42,24 @@ class _Namespace(SimpleNamespace):
         raise MissingAttributeError(f"the portable runtime does not implement {name!r}; it has {', '.join(vars(self))}")
 
 
+def _refusing(reason: str, *names: str) -> dict[str, Any]:
+    """Classes that scripts import whether they use them or not, so only using one is an error."""
+
+    def refuse(self: Any, *args: Any, **kwargs: Any) -> None:
+        raise UnsupportedError(f"the portable runtime does not implement {type(self).__name__}{reason}")
+
+    return {name: type(name, (), {"__init__": refuse}) for name in names}
+
+
+def _estimator_names() -> dict[str, Any]:
+    if not patches.IS_TF1:
+        reason = " on TensorFlow 2, which has no Estimator; use Python 3.7, where mxzoo installs TensorFlow 1.15"
+        return _refusing(reason, "NPURunConfig", "NPUEstimator", "NPUEstimatorSpec")
+    from common.portable.api import estimator
+
+    return {**_pick(estimator, "NPURunConfig", "NPUEstimator"), "NPUEstimatorSpec": tf.estimator.EstimatorSpec}
+
+
 _INITIALIZE = _pick(config, "init", "terminate_config_initializer", "ConfigInitializer")
 _VARIABLE = _pick(tables, "get_dense_and_sparse_variable")
 _OPS = _pick(feature_process, "import_host_pipeline_ops")
@@ -41,10 +67,55 @@ _RANKS = _pick(config, "get_rank_id", "get_rank_size", "get_local_rank_size", "g
 _COLLECTIVES = _pick(collectives, "allreduce", "allgather", "broadcast")
 _UTIL = _pick(session, "set_iteration_per_loop")
 _PLUGIN = _pick(npu, "set_device_sat_mode")
-_ADAPTER = {"hccl_ops": _Namespace(**_COLLECTIVES), "npu_ops": _Namespace()}
+_NPU_OPS = _pick(npu, "dropout")
+_ADAPTER = {"hccl_ops": _Namespace(**_COLLECTIVES), "npu_ops": _Namespace(**_NPU_OPS)}
+_SCOPES = dict.fromkeys(("without_npu_compile_scope", "keep_dtype_scope"), npu.compiler_scope)
+_MANAGERS = _pick(loss_scale, "FixedLossScaleManager", "ExponentialUpdateLossScaleManager")
+_HCCL_RANKS = {
+    **_pick(config, "get_rank_id", "get_rank_size", "get_local_rank_size"),
+    "get_local_rank_id": config.get_device_id,
+}
+_ESTIMATOR = _estimator_names()
+_OLD_INITIALIZE = {
+    **_RANKS,
+    "get_initializer": config.TrainParamsConfig().get_initializer,
+    "get_use_dynamic_expansion": lambda: config.ConfigInitializer.get_instance().use_dynamic_expansion,
+    "get_host_pipeline_ops": feature_process.import_host_pipeline_ops,
+}
+
+# The classes of npu_bridge.estimator.npu, by module. npu_init has them all.
+_NPU_CLASSES = {
+    "npu_config": {
+        "NPURunConfig": _ESTIMATOR["NPURunConfig"],
+        **dict.fromkeys(("DumpConfig", "ProfilingConfig"), npu.DeviceOptions),
+    },
+    "npu_estimator": {name: _ESTIMATOR[name] for name in ("NPUEstimator", "NPUEstimatorSpec")},
+    "npu_hook": _pick(npu, "NPUBroadcastGlobalVariablesHook"),
+    "npu_optimizer": {**_pick(npu, "NPUDistributedOptimizer"), **_pick(loss_scale, "NPUOptimizer")},
+    "npu_loss_scale_manager": _MANAGERS,
+    "npu_loss_scale_optimizer": _pick(loss_scale, "NPULossScaleOptimizer"),
+}
+_NPU_MODULES = {"util": _UTIL, "npu_plugin": _PLUGIN, "npu_scope": _SCOPES}
+_NPU_BRIDGE = {
+    "hccl.hccl_ops": _COLLECTIVES,
+    "estimator.npu_ops": _NPU_OPS,
+    **{f"estimator.npu.{name}": members for name, members in {**_NPU_CLASSES, **_NPU_MODULES}.items()},
+    "npu_init": {
+        **_ADAPTER,
+        **_HCCL_RANKS,
+        **_pick(npu, "npu_config_proto", "npu_hooks_append"),
+        **{name: _Namespace(**members) for name, members in _NPU_MODULES.items()},
+        **{name: member for members in _NPU_CLASSES.values() for name, member in members.items()},
+        "RewriterConfig": rewriter_config_pb2.RewriterConfig,
+        "config_pb2": config_pb2,
+        "os": os,
+        "tf": tf,
+    },
+}
 
 MODULES: dict[str, dict[str, Any]] = {
-    "mx_rec.util.initialize": _INITIALIZE,
+    "mx_rec": {"version": lambda: _VERSION, "__version__": _VERSION},
+    "mx_rec.util.initialize": {**_INITIALIZE, **_OLD_INITIALIZE},
     "mx_rec.util.variable": _VARIABLE,
     "mx_rec.util.ops": _OPS,
     "mx_rec.util": {**_INITIALIZE, **_VARIABLE, **_OPS, "hccl_ops": _ADAPTER["hccl_ops"]},
@@ -54,7 +125,8 @@ MODULES: dict[str, dict[str, Any]] = {
     "mx_rec.core.asc.manager": _pick(pipeline, "start_asc_pipeline"),
     "mx_rec.core.feature_process": _pick(feature_process, "EvictHook"),
     "mx_rec.graph.modifier": _pick(pipeline, "modify_graph_and_start_emb_cache", "GraphModifierHook"),
-    "mx_rec.constants.constants": _pick(constants, "BaseEnum", *filter(str.isupper, vars(constants))),
+    "mx_rec.graph.hooks": _refusing("", "OrphanLookupKeySlicerHook", "LookupSubgraphSlicerHook"),
+    "mx_rec.constants.constants": _pick(constants, "BaseEnum", "CacheModeEnum", *filter(str.isupper, vars(constants))),
     "mx_rec.optimizers.base": _pick(optimizers, "CustomizedOptimizer"),
     "mx_rec.optimizers.gradient_descent": {"create_hash_optimizer": optimizer_factories.gradient_descent},
     "mx_rec.optimizers.gradient_descent_by_addr": {
@@ -69,9 +141,13 @@ MODULES: dict[str, dict[str, Any]] = {
     "rec_sdk_common.communication.hccl.hccl_info": _RANKS,
     "rec_sdk_common.util.tf_adapter": _ADAPTER,
     "rec_sdk_common.log": _pick(config, "logger"),
+    "hccl.manage.api": _HCCL_RANKS,
+    **{f"npu_bridge.{path}": members for path, members in _NPU_BRIDGE.items()},
+    # The adapter's name on TensorFlow 2, where the runtime is in v1 mode already
+    "npu_device.compat": {"enable_v1": lambda: None},
+    **{f"npu_device.compat.v1.{path}": members for path, members in _NPU_BRIDGE.items()},
     # Older releases
     "mx_rec.util.communication.hccl_ops": _RANKS,
     "mx_rec.util.tf_version_adapter": _ADAPTER,
     "mx_rec.util.log": _pick(config, "logger"),
-    "npu_bridge.npu_init": {**_ADAPTER, "util": _Namespace(**_UTIL), "npu_plugin": _Namespace(**_PLUGIN)},
 }

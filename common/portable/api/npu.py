@@ -1,10 +1,97 @@
-"""The parts of npu_bridge that are neither collectives nor Estimator."""
+"""The parts of npu_bridge that are neither collectives, loss scaling nor Estimator."""
 
 from __future__ import annotations
 
+import contextlib
+from typing import Any, ContextManager
+
+from tensorflow.core.protobuf.rewriter_config_pb2 import RewriterConfig
+
 from common.portable.api.checks import check_int
+from common.portable.api.collectives import allreduce, broadcast
+from common.portable.api.tables import table_of
+from common.portable.engine.communicator import world
+from common.tf_compat import tf
 
 
 def set_device_sat_mode(mode: int) -> None:
     """Only tunes the device; a CPU always overflows to Inf."""
     check_int("mode", mode, 0, 1)
+
+
+def compiler_scope(*args: Any, **kwargs: Any) -> ContextManager[None]:
+    """The scopes of `npu_scope` only steer the device's compiler."""
+    return contextlib.nullcontext()
+
+
+class DeviceOptions:
+    """`DumpConfig` and `ProfilingConfig`, which only the device reads."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        vars(self).update(options)
+
+
+def dropout(x: Any, keep_prob: Any, noise_shape: Any = None, seed: Any = None, name: Any = None) -> tf.Tensor:
+    return tf.nn.dropout(x, rate=1 - keep_prob, noise_shape=noise_shape, seed=seed, name=name)
+
+
+def npu_config_proto(config_proto: tf.ConfigProto | None = None) -> tf.ConfigProto:
+    config = tf.ConfigProto() if config_proto is None else config_proto
+    options = config.graph_options.rewrite_options
+    if not any(optimizer.name == "NpuOptimizer" for optimizer in options.custom_optimizers):
+        options.custom_optimizers.add().name = "NpuOptimizer"
+    config.allow_soft_placement = True
+    options.remapping = options.memory_optimization = RewriterConfig.OFF
+    return config
+
+
+class NPUBroadcastGlobalVariablesHook(tf.train.SessionRunHook):
+    """Starts every rank from the root's trainable variables."""
+
+    def __init__(self, root_rank: int | None = None, index: int | None = None) -> None:
+        self._root = root_rank or 0
+
+    def begin(self) -> None:
+        variables = tf.trainable_variables() if world().size > 1 else []
+        values = broadcast(variables, self._root) if variables else []
+        self._assignments = [variable.assign(value).op for variable, value in zip(variables, values)]
+
+    def after_create_session(self, session: tf.Session, coord: object) -> None:
+        session.run(self._assignments)
+
+
+def npu_hooks_append(hooks_list: Any = ()) -> list[tf.train.SessionRunHook]:
+    return [*(hooks_list or ()), NPUBroadcastGlobalVariablesHook(0)]
+
+
+class WrappingOptimizer(tf.train.Optimizer):
+    """Leaves everything to another optimizer."""
+
+    def __init__(self, optimizer: tf.train.Optimizer, name: str | None = None) -> None:
+        super().__init__(use_locking=False, name=name or type(self).__name__)
+        self._opt = optimizer
+
+    def compute_gradients(self, *args: Any, **kwargs: Any) -> Any:
+        return self._opt.compute_gradients(*args, **kwargs)
+
+    def apply_gradients(self, *args: Any, **kwargs: Any) -> Any:
+        return self._opt.apply_gradients(*args, **kwargs)
+
+    def get_slot(self, var: tf.Variable, name: str) -> Any:
+        return self._opt.get_slot(var, name)
+
+    def get_slot_names(self) -> list[str]:
+        return self._opt.get_slot_names()
+
+    def variables(self) -> list[tf.Variable]:
+        return self._opt.variables()
+
+
+class NPUDistributedOptimizer(WrappingOptimizer):
+    """Averages dense gradients over the ranks. A table's have been exchanged already."""
+
+    def compute_gradients(self, *args: Any, **kwargs: Any) -> Any:
+        return [
+            (gradient if gradient is None or table_of(target) else allreduce(gradient, "sum") / world().size, target)
+            for gradient, target in super().compute_gradients(*args, **kwargs)
+        ]

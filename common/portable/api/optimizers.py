@@ -38,7 +38,7 @@ class CustomizedOptimizer:
         self.unique_name = self.base_name = name
 
 
-class _SparseOptimizer(CustomizedOptimizer):
+class SparseOptimizer(CustomizedOptimizer):
     """Mixed in ahead of a TensorFlow optimizer."""
 
     is_fused = False
@@ -88,7 +88,7 @@ def _table(variable: tf.Variable) -> SparseEmbedding:
     return table
 
 
-class SparseGradientDescent(_SparseOptimizer, tf.train.GradientDescentOptimizer):
+class SparseGradientDescent(SparseOptimizer, tf.train.GradientDescentOptimizer):
     def __init__(self, learning_rate: Any, weight_decay: float | None, name: str) -> None:
         super().__init__(learning_rate, name=name)
         self.weight_decay = weight_decay
@@ -97,7 +97,7 @@ class SparseGradientDescent(_SparseOptimizer, tf.train.GradientDescentOptimizer)
         return rules.sgd, [self._learning_rate_tensor, self.weight_decay or 0.0]
 
 
-class SparseAdagrad(_SparseOptimizer, tf.train.AdagradOptimizer):
+class SparseAdagrad(SparseOptimizer, tf.train.AdagradOptimizer):
     """The step is lr g / (sqrt(a + inner_epsilon) + epsilon). Unlike TensorFlow's, `a` may start at zero."""
 
     def __init__(
@@ -114,7 +114,7 @@ class SparseAdagrad(_SparseOptimizer, tf.train.AdagradOptimizer):
         return rules.adagrad, [self._learning_rate_tensor, *self._epsilons]
 
 
-class LazyAdam(_SparseOptimizer, tf.train.AdamOptimizer):
+class LazyAdam(SparseOptimizer, tf.train.AdamOptimizer):
     def table_slots(self) -> tuple[Slot, ...]:
         return Slot("LazyAdam_momentum", 0.0), Slot("LazyAdam_velocity", 0.0)
 
@@ -129,7 +129,7 @@ class LazyAdam(_SparseOptimizer, tf.train.AdamOptimizer):
         return rules.lazy_adam, [rate, self._beta1_t, self._beta2_t, self._epsilon_t]
 
 
-class SparseFtrl(_SparseOptimizer, tf.train.FtrlOptimizer):
+class SparseFtrl(SparseOptimizer, tf.train.FtrlOptimizer):
     def table_slots(self) -> tuple[Slot, ...]:
         return Slot("ftrl_accum", self._initial_accumulator_value), Slot("ftrl_linear", 0.0)
 

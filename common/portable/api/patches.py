@@ -8,11 +8,15 @@ import os
 import sys
 from typing import Any, Callable
 
-from common.portable.api import batches, features, saver, session
+from tensorflow.python.training import optimizer as optimizer_module
+
+from common.portable.api import batches, features, increments, saver, script_optimizers, session
 from common.portable.api.checks import DeviceRuleError
-from common.portable.api.config import ConfigInitializer
+from common.portable.api.config import ConfigInitializer, get_rank_id
 from common.portable.api.state import graph_state
 from common.tf_compat import tf
+
+IS_TF1 = tf.__version__.startswith("1.")
 
 _ABSENT = object()
 _originals: list[tuple[Any, str, Any]] = []
@@ -21,7 +25,11 @@ _originals: list[tuple[Any, str, Any]] = []
 def install() -> None:
     if _originals:
         return
-    _wrap(_defining(tf.Session, "run"), "run", session.run)
+    base_session = _defining(tf.Session, "run")
+    _wrap(base_session, "run", session.run)
+    _replace(base_session, "make_callable", session.make_callable)
+    _wrap(base_session, "partial_run_setup", session.partial_run_setup)
+    _wrap(base_session, "_make_callable_from_options", session.make_callable_from_options)
     _wrap(tf.data.Iterator, "get_next", _get_next)
     _wrap(tf.train.Optimizer, "compute_gradients", _compute_gradients)
     _wrap(tf.train.ChiefSessionCreator, "__init__", _session_creator)
@@ -35,6 +43,18 @@ def install_for_scripts() -> None:
     _wrap(tf.train.Saver, "_build", saver.build)
     _wrap(tf.train.Saver, "save", saver.save)
     _wrap(tf.train.Saver, "restore", saver.restore)
+    _wrap(tf.train.CheckpointSaverHook, "__init__", increments.create_saver_hook)
+    _wrap(tf.train.CheckpointSaverHook, "_save", increments.save_from_hook)
+    _wrap(tf.summary.FileWriter, "__init__", _file_writer)
+    _wrap(optimizer_module._RefVariableProcessor, "update_op", script_optimizers.update_variable)
+    if IS_TF1:
+        from tensorflow_estimator.python.estimator.training import _NewCheckpointListenerForEvaluate
+
+        from common.portable.api import estimator
+
+        _wrap(tf.estimator.Estimator, "_train_with_estimator_spec", estimator.train_with_warm_start)
+        _replace(tf.estimator.Estimator, "_export_all_saved_models", estimator.refuse_export)
+        _wrap(_NewCheckpointListenerForEvaluate, "begin", estimator.share_evaluation_timer)
 
 
 def serve_v1_to_scripts() -> None:
@@ -101,3 +121,7 @@ def _session_creator(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> No
             "if the graph has been rewritten already, pass GraphModifierHook(modify_graph=False)"
         )
     stock(*args, **kwargs)
+
+
+def _file_writer(stock: Callable[..., Any], *args: Any, filename_suffix: str | None = None, **kwargs: Any) -> None:
+    stock(*args, filename_suffix=f"{filename_suffix or ''}_rank{get_rank_id()}", **kwargs)

@@ -46,6 +46,7 @@ class GraphModifierHook(tf.train.SessionRunHook):
 
     def begin(self) -> None:
         if self._modify_graph:
+            graph_state().rewritten_by_hook = True
             modify_graph_and_start_emb_cache()
         else:
             start_asc_pipeline()

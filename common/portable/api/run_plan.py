@@ -49,7 +49,9 @@ def _plan(state: GraphState, fetched: list[Any], fed: set[int]) -> RunPlan:
         )
     for channel in state.channels:
         if channel.batch and channel.batch.op in needed:
-            _check_fetches(channel, fetched, needed, shared=any(other.batch == channel.batch for other in active))
+            if channel.graph_mode and not state.rewritten_by_hook:  # an Estimator's predictions may hold features
+                _check_not_original(channel.batch.op, fetched)
+            _check_in_step(channel, needed, any(other.batch and other.batch.op is channel.batch.op for other in active))
     exchanges = {group.op for channel in active for group in channel.groups.values()}
     # Key exchanges first: that is where a rank without a batch tells the others.
     collectives = sorted((op for op in state.collectives if op in needed), key=lambda op: op not in exchanges)
@@ -66,14 +68,17 @@ def _restarting_ops(channel: Channel) -> list[tf.Operation]:
     return channel.clearing_ops + (batches.initializers_of(channel.batch) if channel.batch else [])
 
 
-def _check_fetches(channel: Channel, fetched: list[Any], needed: set[tf.Operation], shared: bool) -> None:
-    assert channel.batch is not None
-    originals = [element for element in fetched if getattr(element, "op", None) is channel.batch.op]
-    if channel.graph_mode and originals:
+def _check_not_original(batch: tf.Operation, fetched: list[Any]) -> None:
+    originals = [element for element in fetched if getattr(element, "op", None) is batch]
+    if originals:
         raise DeviceRuleError(
             f"{originals[0].name} belongs to the original batch, which graph mode replaces, so the device would time "
             "out; fetch it from ConfigInitializer.get_instance().train_params_config.get_target_batch(is_training)"
         )
+
+
+def _check_in_step(channel: Channel, needed: set[tf.Operation], shared: bool) -> None:
+    """`shared`: the other channel reads the same batch, and the run has its lookups."""
     skipped = [name for name, group in channel.groups.items() if group.op not in needed]
     if skipped and not (shared and len(skipped) == len(channel.groups)):
         raise DeviceRuleError(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import stat
+import time
 from pathlib import Path
 from typing import Any, Callable, Sequence
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from common import table_layout as layout
 from common.errors import RunError
+from common.portable.api import increments
 from common.portable.api.checks import (
     ArgumentError,
     ArgumentTypeError,
@@ -24,8 +26,9 @@ from common.portable.api.checks import (
     check_text,
 )
 from common.portable.api.config import ConfigInitializer, logger
+from common.portable.api.increments import sparse_directory
 from common.portable.api.state import graph_state
-from common.portable.api.tables import SparseEmbedding
+from common.portable.api.tables import SparseEmbedding, table_of
 from common.portable.engine import storage
 from common.portable.engine.communicator import world
 from common.tf_compat import tf
@@ -44,11 +47,13 @@ def create(stock: Callable[..., Any], saver: tf.train.Saver, var_list: Any = Non
 def build(stock: Callable[..., Any], saver: tf.train.Saver, *args: Any, **kwargs: Any) -> None:
     """The dense part is everything but the tables, whatever `var_list` says."""
     if not saver._is_built:
-        stand_ins = {id(table.variable) for table in graph_state().tables.values()}
-        saveable = tf.global_variables() + tf.get_collection(tf.GraphKeys.SAVEABLE_OBJECTS)
-        saver._var_list = [item for item in saveable if id(item) not in stand_ins]
-        saver._allow_empty |= bool(stand_ins)
+        saver._var_list = without_tables(tf.global_variables()) + tf.get_collection(tf.GraphKeys.SAVEABLE_OBJECTS)
+        saver._allow_empty |= bool(graph_state().tables)
     stock(saver, *args, **kwargs)
+
+
+def without_tables(variables: Sequence[tf.Variable]) -> list[tf.Variable]:
+    return [variable for variable in variables if table_of(variable) is None]
 
 
 def save(
@@ -56,7 +61,7 @@ def save(
     saver: tf.train.Saver,
     sess: tf.Session,
     save_path: str,
-    global_step: int | None = None,
+    global_step: Any = None,
     *args: Any,
     is_incremental_checkpoint: bool = False,
     save_delta: bool = False,
@@ -69,54 +74,58 @@ def save(
     if isinstance(step, (tf.Tensor, tf.Variable)):
         raise ArgumentError("mx_rec's Saver refuses a Tensor or Variable as global_step; pass int(sess.run(step))")
     check_int("global_step", step, 0, optional=True)
-    tables = _tables_of(saver, sess)
-    if tables and not graph_state(sess.graph).started:
+    if is_incremental_checkpoint and step is None:
+        raise ArgumentError("an incremental checkpoint needs a global_step")
+    tables, state = _tables_of(saver, sess), graph_state(sess.graph)
+    if tables and not state.started:
         raise OrderError("save() needs a started pipeline; call start_asc_pipeline() or rewrite the graph first")
-    prefix = save_path if step is None else f"{save_path}-{step:0{8 * saver._pad_step_number}d}"
-    paths = world().gather_objects(os.path.abspath(prefix))
+    prefix = os.path.abspath(save_path if step is None else f"{save_path}-{step:0{8 * saver._pad_step_number}d}")
+    paths = world().gather_objects(prefix)
     if len(set(paths)) > 1:
         raise DeviceRuleError(f"every rank must save to the same path at the same step, got {sorted(set(paths))}")
 
+    earlier = []
+    if is_incremental_checkpoint:
+        earlier = [increments.at_step(prefix, entry["global_step"]) for entry in increments.read_index(prefix)]
+    # A delta with nothing in this folder to follow becomes a base.
+    previous = state.checkpoint if save_delta and state.checkpoint in set(earlier) - {prefix} else None
+    start = time.monotonic()
     if tables:
-        _write_tables(tables, sparse_directory(prefix), delta=False)
+        _write_tables(tables, prefix, delta=previous is not None)
+        state.checkpoint = prefix
 
-    def write_dense() -> str | None:
-        earlier = saver.last_checkpoints
+    def finish() -> str | None:
+        if previous:  # a delta must be in the index before the state file names it
+            increments.record(prefix, step, previous, time.monotonic() - start)
+        superseded = [*earlier, *saver.last_checkpoints]
         written = stock(saver, sess, save_path, step, *args, **kwargs)
-        for old in earlier:
-            if not tf.train.checkpoint_exists(old):  # max_to_keep has just removed it
+        if is_incremental_checkpoint and not previous:
+            increments.record(prefix, step, None, time.monotonic() - start)
+        for old in superseded:  # those that max_to_keep has removed
+            if not tf.train.checkpoint_exists(old) and sparse_directory(old) not in increments.chain_of(prefix):
                 shutil.rmtree(sparse_directory(old), ignore_errors=True)
         return written
 
-    return _together(write_dense, only_first_rank=True)
+    return _together(finish, only_first_rank=True)
 
 
 def restore(stock: Callable[..., Any], saver: tf.train.Saver, sess: tf.Session, save_path: str) -> None:
     check_path(save_path)
-    tables, state = _tables_of(saver, sess), graph_state(sess.graph)
-    directories = [sparse_directory(save_path)]
-    if tables:
-        check_readable(directories[0])
+    config, tables, state = ConfigInitializer.get_instance(), _tables_of(saver, sess), graph_state(sess.graph)
+    if config.is_incremental_checkpoint and config.restore_model_version is not None:
+        save_path = increments.at_step(save_path, config.restore_model_version)
+    directories = increments.chain_of(save_path) if tables else []
+    for directory in directories:
+        check_readable(directory)
     stock(saver, sess, save_path)
     sess.run([table.variable.initializer for table in state.tables.values()])
     for table in tables:
-        load(table, directories)
-    state.restored = True
-
-
-def sparse_directory(prefix: str, delta: bool = False) -> Path:
-    folder, name = os.path.split(os.path.abspath(prefix))
-    return Path(folder, f"{'delta-' * delta}sparse-{name}")
-
-
-def load(table: SparseEmbedding, directories: Sequence[Path]) -> None:
-    """Replace the table's rows by a base and its deltas."""
-    with table.lock:
-        shard = table.engine.shard
-        shard.clear()
-        for directory in directories:
-            storage.load_table(table.engine, directory)
-        shard.mark_saved()
+        with table.lock:
+            table.engine.shard.clear()
+            for directory in directories:
+                storage.load_table(table.engine, directory)
+            table.engine.shard.mark_saved()
+    state.restored, state.checkpoint = True, os.path.abspath(save_path)
 
 
 def export(table_list: Sequence[str] | None = None) -> None:
@@ -161,12 +170,14 @@ def _tables_of(saver: tf.train.Saver, sess: tf.Session) -> list[SparseEmbedding]
     return [table for table in tables if any(table.variable is chosen for chosen in saver.mxzoo_selection)]
 
 
-def _write_tables(tables: Sequence[SparseEmbedding], directory: Path, delta: bool) -> None:
+def _write_tables(tables: Sequence[SparseEmbedding], prefix: str, delta: bool) -> None:
     """Under another name until all ranks are done, so that a failed save leaves an earlier one whole."""
+    directory = sparse_directory(prefix, delta)
     unfinished = directory.with_name(f".unfinished-{directory.name}")
 
     def commit() -> None:
-        shutil.rmtree(directory, ignore_errors=True)
+        for replaced in (sparse_directory(prefix), directory):
+            shutil.rmtree(replaced, ignore_errors=True)
         unfinished.rename(directory)
 
     _together(lambda: shutil.rmtree(unfinished, ignore_errors=True), only_first_rank=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from typing import Any, Callable
 
-from common.portable.api.checks import DeviceRuleError, check_int
+from common.portable.api.checks import DeviceRuleError, UnsupportedError, check_int
 from common.portable.api.config import ConfigInitializer
 from common.portable.api.host_ops import take_failure
 from common.portable.api.run_plan import plan_run
@@ -73,6 +73,29 @@ def _step_together(step: Callable[[], Any], channel: Channel) -> Any:
             "ever; call dataset.eos_map(...) before the insert function"
         )
     raise tf.errors.OutOfRangeError(None, None, "End of sequence on at least one rank")
+
+
+def make_callable(
+    session: tf.Session, fetches: Any, feed_list: Any = None, accept_options: bool = False
+) -> Callable[..., Any]:
+    """TensorFlow's own would bypass `run`, and so never open the gates of collectives."""
+    return lambda *values, **options: session.run(fetches, dict(zip(feed_list or (), values)), **options)
+
+
+def partial_run_setup(stock: Callable[..., Any], session: tf.Session, fetches: Any, feeds: Any = None) -> Any:
+    _refuse_bypass("partial_run", session, fetches, [] if feeds is None else tf.nest.flatten(feeds))
+    return stock(session, fetches, feeds)
+
+
+def make_callable_from_options(stock: Callable[..., Any], session: tf.Session, options: Any) -> Any:
+    _refuse_bypass("a Keras function", session, [*options.fetch, *options.target], list(options.feed))
+    return stock(session, options)
+
+
+def _refuse_bypass(what: str, session: tf.Session, fetches: Any, feeds: Any) -> None:
+    plan = plan_run(graph_state(session.graph), fetches, feeds)
+    if plan.channel or plan.collectives:
+        raise UnsupportedError(f"the portable runtime has no lookups or collectives in {what}; use Session.run")
 
 
 def set_iteration_per_loop(sess: Any, train_op: tf.Operation, iterations_per_loop: int = 1) -> tf.Operation:

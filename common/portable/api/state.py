@@ -46,6 +46,8 @@ class GraphState:
         self.gradients_computed = False
         self.started = False
         self.restored = False
+        self.checkpoint: str | None = None  # the prefix that a Saver last saved or restored the tables under
+        self.rewritten_by_hook = False
 
     @property
     def channels(self) -> tuple[Channel, Channel]:
