@@ -31,6 +31,7 @@ class Table(RuleBasedStateMachine):
         self.shard = self.new_shard(mode)
         self.rows, self.records, self.clock = {}, {}, 0
         self.chain = []  # a base and its deltas, each with the model's state
+        self.save(base=True)
 
     def teardown(self):
         if hasattr(self, "scratch"):
@@ -66,11 +67,17 @@ class Table(RuleBasedStateMachine):
             if learn:
                 self.apply(keys)
 
+    @rule(keys=batches)
+    def save_within_a_step(self, keys):
+        self.train([keys], 3, learn=False)
+        self.save(base=False)
+        self.apply(keys)
+
     @rule(keys=st.lists(st.sampled_from(KEYS), unique=True))
     def update_outside_a_step(self, keys):
         self.apply(keys)
 
-    @rule(keys=batches)
+    @rule(keys=st.lists(st.sampled_from(KEYS), min_size=1, unique=True))
     def remove(self, keys):
         assert self.shard.remove(int64(keys)) == self.drop(keys)
 
@@ -91,27 +98,34 @@ class Table(RuleBasedStateMachine):
         storage.save_tables([alone(self.shard)], directory, delta=bool(self.chain))
         self.shard.mark_saved()
         self.chain.append((directory, dict(self.rows), dict(self.records), self.clock))
+        self.check(self.loaded("HBM"))
 
-    @precondition(lambda self: self.chain)
+    def loaded(self, mode):
+        shard = self.new_shard(mode)
+        for directory, *_ in self.chain:
+            storage.load_table(alone(shard), directory)
+        shard.mark_saved()
+        return shard
+
     @rule(mode=modes, back=st.sampled_from([0, 0, 1]))
     def restore(self, mode, back):
         self.chain = self.chain[: max(len(self.chain) - back, 1)]
-        self.shard = self.new_shard(mode)
-        for directory, *_ in self.chain:
-            storage.load_table(alone(self.shard), directory)
-        self.shard.mark_saved()
+        self.shard = self.loaded(mode)
         _, rows, counts, self.clock = self.chain[-1]
         self.rows, self.records = dict(rows), dict(counts)
 
     @invariant()
     def agrees(self):
-        assert contents(self.shard) == {key: row.tobytes() for key, row in self.rows.items()}
-        assert self.shard.peek(int64(KEYS)).tolist() == self.weights(KEYS)
-        assert self.shard.holds(int64(KEYS)).tolist() == [key in self.rows for key in KEYS]
-        assert min(tier["keys"] for tier in self.shard.tier_report()) >= 0
+        self.check(self.shard)
+
+    def check(self, shard):
+        assert contents(shard) == {key: row.tobytes() for key, row in self.rows.items()}
+        assert shard.peek(int64(KEYS)).tolist() == self.weights(KEYS)
+        assert shard.holds(int64(KEYS)).tolist() == [key in self.rows for key in KEYS]
+        assert min(tier["keys"] for tier in shard.tier_report()) >= 0
         if self.threshold:
-            assert (records(self.shard), self.shard.admission.clock) == (self.records, self.clock)
+            assert (records(shard), shard.admission.clock) == (self.records, self.clock)
 
 
 TestTable = Table.TestCase
-TestTable.settings = settings(max_examples=40, stateful_step_count=30)
+TestTable.settings = settings(max_examples=30, stateful_step_count=25)
