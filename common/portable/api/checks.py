@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any
 
 from common.errors import UserError
@@ -39,6 +40,13 @@ class MissingAttributeError(UserError, AttributeError):
 
 class MissingTablesError(UserError, FileExistsError):
     """The vendor's type, odd as it is, for a checkpoint without its sparse directory."""
+
+
+class Namespace(SimpleNamespace):
+    """Stands for a module of which the runtime has a part."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise MissingAttributeError(f"the portable runtime does not implement {name!r}; it has {', '.join(vars(self))}")
 
 
 def check_int(name: str, value: Any, low: int, high: int = I32, optional: bool = False) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from common.portable.api import constants
-from common.portable.api.checks import ArgumentError, DeviceRuleError, UnsupportedError, check_bool, check_int
+from common.portable.api.checks import ArgumentError, DeviceRuleError, MissingAttributeError, check_bool, check_int
 from common.portable.api.host_ops import host_op
 from common.portable.api.state import graph_state
 from common.portable.engine.communicator import world
@@ -80,9 +80,7 @@ class HostPipelineOps:
         return op
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        raise UnsupportedError(f"the portable runtime does not implement the op {name!r}")
+        raise MissingAttributeError(f"the portable runtime does not implement the op {name!r}")
 
 
 def import_host_pipeline_ops(so_pkg_name: str = constants.LIBREC_TF_NPU_OPS_SO) -> HostPipelineOps:

@@ -72,7 +72,7 @@ class LookupGroup:
         """The rows of one part's ids; with `bags`, each run of that many columns is summed."""
         ids, dim = self.parts[part], self.table.emb_size
         bag_of = None if bags is None else np.repeat(np.arange(len(bags), dtype=np.int32), bags)
-        inputs = self._locate(part)
+        inputs = self._locate(part)  # the first is there to wait for the exchange, as even a constant gradient must
 
         def forward(_: np.ndarray, start: np.ndarray, shape: np.ndarray) -> np.ndarray:
             inverse, weights = self._inverse(start, shape), self._lookup.weights
@@ -80,7 +80,7 @@ class LookupGroup:
                 return rows.gather(weights, inverse, dim).reshape(*shape, dim)
             return rows.pool(weights, inverse, bag_of).reshape(shape[0], bag_of[-1] + 1, dim)
 
-        def backward(gradient: np.ndarray, start: np.ndarray, shape: np.ndarray) -> np.ndarray:
+        def backward(gradient: np.ndarray, _: np.ndarray, start: np.ndarray, shape: np.ndarray) -> np.ndarray:
             inverse, count = self._inverse(start, shape), len(self._lookup.weights)
             if bag_of is None:
                 return rows.sum_by_row(gradient.reshape(-1, dim), inverse, count)
@@ -92,7 +92,7 @@ class LookupGroup:
                     "graph mode merges lookups inside Optimizer.compute_gradients; call it before any tf.gradients "
                     "on the tables"
                 )
-            return host_op(backward, [gradient, *inputs[1:]], [(tf.float32, self._rows_shape)], "sum_gradients")[0]
+            return host_op(backward, [gradient, *inputs], [(tf.float32, self._rows_shape)], "sum_gradients")[0]
 
         shape = ids.shape if bags is None else ids.shape[:1].concatenate([len(bags)])
         (result,) = host_op(forward, inputs, [(tf.float32, shape.concatenate([dim]))], "read_rows")

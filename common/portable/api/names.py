@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from types import SimpleNamespace
+import sys
 from typing import Any
 
 from tensorflow.core.protobuf import config_pb2, rewriter_config_pb2
@@ -25,7 +25,7 @@ from common.portable.api import (
     session,
     tables,
 )
-from common.portable.api.checks import MissingAttributeError, UnsupportedError
+from common.portable.api.checks import Namespace, UnsupportedError
 from common.tf_compat import tf
 
 _VERSION = "portable"
@@ -33,13 +33,6 @@ _VERSION = "portable"
 
 def _pick(module: Any, *names: str) -> dict[str, Any]:
     return {name: getattr(module, name) for name in names}
-
-
-class _Namespace(SimpleNamespace):
-    """Stands for a module that scripts take from another one."""
-
-    def __getattr__(self, name: str) -> Any:
-        raise MissingAttributeError(f"the portable runtime does not implement {name!r}; it has {', '.join(vars(self))}")
 
 
 def _refusing(reason: str, *names: str) -> dict[str, Any]:
@@ -68,7 +61,7 @@ _COLLECTIVES = _pick(collectives, "allreduce", "allgather", "broadcast")
 _UTIL = _pick(session, "set_iteration_per_loop")
 _PLUGIN = _pick(npu, "set_device_sat_mode")
 _NPU_OPS = _pick(npu, "dropout")
-_ADAPTER = {"hccl_ops": _Namespace(**_COLLECTIVES), "npu_ops": _Namespace(**_NPU_OPS)}
+_ADAPTER = {"hccl_ops": Namespace(**_COLLECTIVES), "npu_ops": Namespace(**_NPU_OPS)}
 _SCOPES = dict.fromkeys(("without_npu_compile_scope", "keep_dtype_scope"), npu.compiler_scope)
 _MANAGERS = _pick(loss_scale, "FixedLossScaleManager", "ExponentialUpdateLossScaleManager")
 _HCCL_RANKS = {
@@ -104,12 +97,12 @@ _NPU_BRIDGE = {
         **_ADAPTER,
         **_HCCL_RANKS,
         **_pick(npu, "npu_config_proto", "npu_hooks_append"),
-        **{name: _Namespace(**members) for name, members in _NPU_MODULES.items()},
+        **{name: Namespace(**members) for name, members in _NPU_MODULES.items()},
         **{name: member for members in _NPU_CLASSES.values() for name, member in members.items()},
         "RewriterConfig": rewriter_config_pb2.RewriterConfig,
         "config_pb2": config_pb2,
         "os": os,
-        "tf": tf,
+        "tf": sys.modules["tensorflow"] if patches.IS_TF1 else tf,
     },
 }
 

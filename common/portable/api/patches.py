@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import builtins
 import functools
+import inspect
 import os
 import sys
 from typing import Any, Callable
 
 from tensorflow.python.training import optimizer as optimizer_module
 
-from common.portable.api import batches, features, increments, saver, script_optimizers, session
-from common.portable.api.checks import DeviceRuleError
+from common.portable.api import batches, features, increments, saver, script_optimizers, session, v1_layers
+from common.portable.api.checks import DeviceRuleError, Namespace
 from common.portable.api.config import ConfigInitializer, get_rank_id
 from common.portable.api.state import graph_state
 from common.tf_compat import tf
@@ -68,6 +69,8 @@ def serve_v1_to_scripts() -> None:
         return stock(name, globals, locals, fromlist, level)
 
     tf.disable_v2_behavior()
+    if "TF_USE_LEGACY_KERAS" not in os.environ:
+        _replace(tf, "layers", Namespace(dense=v1_layers.dense, dropout=v1_layers.dropout))
     _replace(builtins, "__import__", import_)
 
 
@@ -123,5 +126,6 @@ def _session_creator(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> No
     stock(*args, **kwargs)
 
 
-def _file_writer(stock: Callable[..., Any], *args: Any, filename_suffix: str | None = None, **kwargs: Any) -> None:
-    stock(*args, filename_suffix=f"{filename_suffix or ''}_rank{get_rank_id()}", **kwargs)
+def _file_writer(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+    given = inspect.signature(stock).bind(*args, **kwargs).arguments
+    stock(**{**given, "filename_suffix": f"{given.get('filename_suffix') or ''}_rank{get_rank_id()}"})

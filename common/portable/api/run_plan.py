@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, Mapping, NamedTuple
 
 from common.portable.api import batches
 from common.portable.api.checks import DeviceRuleError, UnsupportedError
@@ -22,12 +22,21 @@ class RunPlan(NamedTuple):
 
 
 def plan_run(state: GraphState, fetches: Any, feeds: Any) -> RunPlan:
-    fetched = [_element(state, fetch) for fetch in tf.nest.flatten(fetches, expand_composites=True)]
+    fetched = [_element(state, fetch) for fetch in _leaves(fetches)]
     fed = [_element(state, feed) for key in feeds or () for feed in tf.nest.flatten(key, expand_composites=True)]
     key = (tuple(map(id, fetched)), tuple(map(id, fed)))  # the graph keeps its elements alive
     if key not in state.run_plans:
         state.run_plans[key] = _plan(state, [element for element in fetched if element is not None], set(key[1]))
     return state.run_plans[key]
+
+
+def _leaves(fetches: Any) -> list[Any]:
+    """`tf.nest` sorts the keys of a dict, which fails on a MonitoredSession's: they are its hooks."""
+    if isinstance(fetches, Mapping):
+        fetches = list(fetches.values())
+    if isinstance(fetches, (list, tuple)):
+        return [leaf for part in fetches for leaf in _leaves(part)]
+    return tf.nest.flatten(fetches, expand_composites=True)
 
 
 def _element(state: GraphState, fetch: Any) -> Any:

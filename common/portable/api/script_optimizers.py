@@ -22,7 +22,7 @@ from common.tf_compat import tf
 
 def update_variable(stock: Callable[..., Any], processor: Any, optimizer: Any, gradient: Any) -> Any:
     """Where `apply_gradients` builds one variable's update."""
-    table = table_of(processor.target())
+    table = table_of(processor._v)
     if table is None or isinstance(optimizer, SparseOptimizer):
         return stock(processor, optimizer, gradient)
     if not isinstance(optimizer, CustomizedOptimizer):

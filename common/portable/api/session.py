@@ -49,8 +49,9 @@ def run(
     with _one_step_at_a_time:
         try:
             for _ in range(plan.steps):
-                counts.take(channel)
+                counts.check_end(channel)
                 results = _step_together(step, channel)
+                counts.take(channel)
         except tf.errors.OutOfRangeError:
             counts.ended(channel)
             raise

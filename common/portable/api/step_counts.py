@@ -55,16 +55,15 @@ class StepCounts:
                     f"the device would stall at the first pause; set it to {steps}"
                 )
 
-    def take(self, channel: Channel) -> None:
+    def check_end(self, channel: Channel) -> None:
         """Called before each step; raises where the device's data would end."""
-        config, taken = ConfigInitializer.get_instance(), self._taken[channel.name]
-        if channel is self._state.training:
-            limit = config.max_steps if channel.graph_mode else -1
-        else:
-            limit = config.eval_steps or -1
+        if channel.has_eos and 0 <= self._limit(channel) <= self._taken[channel.name]:
+            raise tf.errors.OutOfRangeError(None, None, f"End of sequence after {self._limit(channel)} batches")
+
+    def take(self, channel: Channel) -> None:
+        """Called after each step, since data that ends at the limit by itself stalls nothing."""
+        limit, taken = self._limit(channel), self._taken[channel.name]
         if 0 <= limit <= taken:
-            if channel.has_eos:
-                raise tf.errors.OutOfRangeError(None, None, f"End of sequence after {limit} {channel.name} batches")
             raise DeviceRuleError(
                 f"this is evaluation batch {taken + 1}, but the device discards keys after eval_steps={limit} and "
                 "would stall; raise eval_steps, set it to -1, or add eos_map"
@@ -72,6 +71,12 @@ class StepCounts:
         self._taken[channel.name] = taken + 1
         paused = any((taken + 1) % every == 0 for every in self._pauses(channel).values())
         self._unpaused = None if paused else channel
+
+    def _limit(self, channel: Channel) -> int:
+        config = ConfigInitializer.get_instance()
+        if channel is self._state.training:
+            return config.max_steps if channel.graph_mode else -1
+        return config.eval_steps or -1
 
     def _pauses(self, channel: Channel) -> dict[str, int]:
         config = ConfigInitializer.get_instance()
