@@ -67,8 +67,8 @@ class ConfigInitializer:
         self.use_lccl = options.get("use_lccl", False)
         self.is_incremental_checkpoint = options.get("is_incremental_checkpoint", False)
         self.restore_model_version = options.get("restore_model_version")
-        self.save_checkpoint_due_time = options.get("save_checkpoint_due_time")
-        self.save_delta_checkpoints_secs = options.get("save_delta_checkpoints_secs")
+        self.save_checkpoint_due_time: Any = options.get("save_checkpoint_due_time")
+        self.save_delta_checkpoints_secs: Any = options.get("save_delta_checkpoints_secs")
         self.train_params_config = TrainParamsConfig()
         self.optimizer_config = OptimizerConfig()
         self.has_trainable_lookup = False

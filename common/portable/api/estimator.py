@@ -8,7 +8,8 @@ import re
 from typing import Any, Callable
 
 from common.portable.api import increments, npu, saver
-from common.portable.api.checks import ArgumentError, UnsupportedError, check_int
+from common.portable.api.checks import ArgumentError, DeviceRuleError, UnsupportedError, check_int
+from common.portable.api.config import ConfigInitializer
 from common.portable.api.session import set_iteration_per_loop
 from common.portable.api.state import graph_state
 from common.portable.engine import storage
@@ -96,7 +97,9 @@ def _warm_start(path: str, wanted: Any, vocabularies: Any, earlier_names: Any) -
         variables[:] = everything
 
 
-def share_evaluation_timer(stock: Callable[..., Any], listener: Any) -> None:
+def begin_evaluations(stock: Callable[..., Any], listener: Any) -> None:
+    if ConfigInitializer.get_instance().is_incremental_checkpoint:
+        raise DeviceRuleError("the device cannot save increments under train_and_evaluate; call train and evaluate")
     stock(listener)
     listener._timer = increments.SharedTimer(every_secs=listener._eval_throttle_secs)
 

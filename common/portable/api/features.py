@@ -93,7 +93,7 @@ class Inserter:
         return self._plans.get(ticket, {}).get(self._work_for(table_name))
 
     def insert(self, *args: Any) -> Any:
-        batch = args[0] if isinstance(args[0], dict) else args
+        batch: Any = args[0] if isinstance(args[0], dict) else args
         keys = list(batch) if isinstance(batch, dict) else range(len(batch))
         present = [spec for spec in self._wanted if spec.index_key in keys]
         for spec in present:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from common.portable.api.checks import ArgumentError, check_bool, check_float, check_text
+from common.portable.api.checks import ArgumentError, OrderError, check_bool, check_float, check_text
 from common.portable.api.config import ConfigInitializer
 from common.portable.api.optimizers import LazyAdam, SparseAdagrad, SparseFtrl, SparseGradientDescent
+from common.portable.api.state import graph_state
 from common.tf_compat import tf
 
 
@@ -102,13 +103,15 @@ def _check_common(learning_rate: Any, name: str, by_address: bool, **switches: b
         raise ArgumentError("dynamic expansion needs a by-address optimizer: SGD, Adagrad or LazyAdam (*_by_addr)")
     check_text("name", name, longest=200)
     check_bool(**switches)
-    if isinstance(learning_rate, (tf.Tensor, tf.Variable)):
+    if tf.is_tensor(learning_rate):
         known = tf.get_static_value(learning_rate) if isinstance(learning_rate, tf.Tensor) else None
         learning_rate = 0.0 if known is None else float(known.item())
     check_float("learning_rate", learning_rate, 0, 10)
 
 
 def _registered(optimizer: Any, is_fused: bool = False) -> Any:
+    if graph_state().started:
+        raise OrderError("the device lays out its rows when the pipeline starts; create the sparse optimizer before")
     optimizer.is_fused = is_fused
     ConfigInitializer.get_instance().optimizer_config.optimizer_instance = optimizer
     return optimizer

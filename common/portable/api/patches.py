@@ -55,7 +55,7 @@ def install_for_scripts() -> None:
 
         _wrap(tf.estimator.Estimator, "_train_with_estimator_spec", estimator.train_with_warm_start)
         _replace(tf.estimator.Estimator, "_export_all_saved_models", estimator.refuse_export)
-        _wrap(_NewCheckpointListenerForEvaluate, "begin", estimator.share_evaluation_timer)
+        _wrap(_NewCheckpointListenerForEvaluate, "begin", estimator.begin_evaluations)
 
 
 def serve_v1_to_scripts() -> None:

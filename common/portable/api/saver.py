@@ -49,6 +49,7 @@ def build(stock: Callable[..., Any], saver: tf.train.Saver, *args: Any, **kwargs
     if not saver._is_built:
         saver._var_list = without_tables(tf.global_variables()) + tf.get_collection(tf.GraphKeys.SAVEABLE_OBJECTS)
         saver._allow_empty |= bool(graph_state().tables)
+        saver.mxzoo_slots = {name: table.engine.shard.slots for name, table in graph_state().tables.items()}
     stock(saver, *args, **kwargs)
 
 
@@ -71,7 +72,7 @@ def save(
     check_path(save_path)
     check_bool(is_incremental_checkpoint=is_incremental_checkpoint, save_delta=save_delta)
     step = int(global_step) if isinstance(global_step, np.int64) else global_step
-    if isinstance(step, (tf.Tensor, tf.Variable)):
+    if tf.is_tensor(step):
         raise ArgumentError("mx_rec's Saver refuses a Tensor or Variable as global_step; pass int(sess.run(step))")
     check_int("global_step", step, 0, optional=True)
     if is_incremental_checkpoint and step is None:
@@ -79,6 +80,8 @@ def save(
     tables, state = _tables_of(saver, sess), graph_state(sess.graph)
     if tables and not state.started:
         raise OrderError("save() needs a started pipeline; call start_asc_pipeline() or rewrite the graph first")
+    for table in tables:
+        _check_saveable(saver, table, is_incremental_checkpoint)
     prefix = os.path.abspath(save_path if step is None else f"{save_path}-{step:0{8 * saver._pad_step_number}d}")
     paths = world().gather_objects(prefix)
     if len(set(paths)) > 1:
@@ -161,6 +164,20 @@ def check_readable(directory: Path) -> None:
     for path in directory.glob("*/*/slice.*"):
         if path.stat().st_mode & (stat.S_IWGRP | stat.S_IWOTH):
             raise ArgumentError(f"mx_rec refuses {path}, since others can write to it; run chmod -R go-w {directory}")
+
+
+def _check_saveable(saver: tf.train.Saver, table: SparseEmbedding, is_incremental: bool) -> None:
+    shard = table.engine.shard
+    if saver.mxzoo_slots.get(shard.name) != shard.slots:
+        raise DeviceRuleError(
+            f"this Saver was made before table {shard.name!r} or its optimizer's slots, so the device would not save "
+            "them; create it after apply_gradients"
+        )
+    if is_incremental and shard.admission:
+        raise DeviceRuleError(
+            f"table {shard.name!r}: the device cannot save increments with admission or eviction; drop the thresholds "
+            "or is_incremental_checkpoint"
+        )
 
 
 def _tables_of(saver: tf.train.Saver, sess: tf.Session) -> list[SparseEmbedding]:

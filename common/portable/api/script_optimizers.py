@@ -25,7 +25,7 @@ def update_variable(stock: Callable[..., Any], processor: Any, optimizer: Any, g
     table = table_of(processor._v)
     if table is None or isinstance(optimizer, SparseOptimizer):
         return stock(processor, optimizer, gradient)
-    if not isinstance(optimizer, CustomizedOptimizer):
+    if not issubclass(type(optimizer), CustomizedOptimizer):
         raise ArgumentError(
             f"table {table.table_name!r} needs an optimizer from mx_rec.optimizers, or a subclass of "
             f"CustomizedOptimizer, not {type(optimizer).__name__}"

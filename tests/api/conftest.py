@@ -1,0 +1,17 @@
+import pytest
+
+from common import sdk
+from common.portable.api import config, patches
+from common.tf_compat import tf
+
+
+@pytest.fixture
+def runtime(tmp_path, monkeypatch):
+    """What a script finds under `mxzoo run`, in this process: a fresh graph, no `init` yet, and an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    sdk.reset()
+    patches.install_for_scripts()
+    with tf.Graph().as_default():
+        yield
+    config.reset()
+    patches.uninstall()

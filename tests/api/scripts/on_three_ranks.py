@@ -1,0 +1,126 @@
+"""Scenarios that need several ranks, in one job. Each prints its name when its assertions have held on this rank."""
+
+import os
+import time
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from mpi4py import MPI
+from npu_bridge.npu_init import hccl_ops
+
+from common.portable.api import optimizer_factories as factories
+from tests.api.harness import drain, look_up, mx, new_process, start, stored, table, train_op, weights
+
+RANK, RANKS = mx.get_rank_id(), mx.get_rank_size()
+SHARED = np.random.RandomState(0).randint(-6, 6, (RANKS, 2, 8))  # by rank and step; ids repeat within and between
+
+
+def scenario(run):
+    with new_process():
+        run()
+    print(f"passed {run.__name__}\n", end="", flush=True)
+
+
+def everyones(rows):
+    return {key: row for share in MPI.COMM_WORLD.allgather(stored(rows)) for key, row in share.items()}
+
+
+def by_adagrad(divisor):
+    """From the joined batches: each key has one update a step."""
+    expected = {}
+    for step in SHARED.transpose(1, 0, 2):
+        for key, count in zip(*np.unique(step[step != -1], return_counts=True)):
+            row, total = expected.get(key, (1.0, 1.0))
+            total += (count / divisor) ** 2
+            expected[key] = row - count / divisor / np.sqrt(total), total
+    return expected
+
+
+@scenario
+def collectives():
+    def late(value, seconds):
+        return tf.py_func(lambda: time.sleep(seconds) or np.float32(value), [], tf.float32)
+
+    delays = np.random.RandomState(RANK).rand(30) / 200  # so that each rank has them ready in another order
+    sums = [hccl_ops.allreduce(late(n + RANK, delay), "sum") for n, delay in enumerate(delays)]
+    mine = tf.constant([RANK + 2.0])
+    others = [hccl_ops.allreduce(mine, name) for name in ("max", "min", "prod")]
+    others += [hccl_ops.allgather(mine, RANKS), *hccl_ops.broadcast([mine], 1)]
+    others += tf.gradients(hccl_ops.allreduce(mine, "sum") * RANK, mine)
+    session = tf.Session(config=tf.ConfigProto(inter_op_parallelism_threads=4))
+    assert session.run(sums) == [3 * n + 3 for n in range(30)]
+    assert session.make_callable(sums[::-7])() == [3 * n + 3 for n in range(30)][::-7]
+    assert [values.tolist() for values in session.run(others)] == [[4], [2], [24], [2, 3, 4], [3], [3]]
+    with pytest.raises(NotImplementedError):
+        session.partial_run_setup(sums)
+
+
+@scenario
+def shared_keys_are_updated_once():
+    tables = [table("sum"), table("mean", all2all_gradients_op="sum_gradients_and_div_by_ranksize")]
+    tables.append(table("replicated", is_dp=True))
+    step = train_op(look_up(tables, SHARED[RANK]), factories.adagrad(1.0, 1.0))
+    saver, session = tf.train.Saver(), start()
+    drain(session, step)
+    assert all(abs(key) % RANKS == RANK for key in stored(tables[0]))
+    for rows, divisor in zip((everyones(tables[0]), everyones(tables[1]), stored(tables[2])), (1, RANKS, 1)):
+        expected = by_adagrad(divisor)
+        assert set(rows) == set(expected)
+        np.testing.assert_allclose([rows[key][1:3] for key in expected], list(expected.values()), atol=1e-5)
+    assert saver.save(session, "out/model", 2) == (None if RANK else "out/model-2")
+    if RANK == 0:
+        np.save("expected.npy", [(key, row) for key, (row, _) in by_adagrad(1).items()])
+    with pytest.raises(RuntimeError, match="same path"):
+        saver.save(session, f"out/model-{RANK}")
+
+
+@scenario
+def admission_counts_all_ranks():
+    rows = table()
+    step = train_op(look_up(rows, [[7, 10 + RANK]], thresholds={"access_threshold": 3}))
+    drain(start(), step)
+    assert {key: row[0] for key, row in everyones(rows).items()} == {7: -2}
+
+
+@scenario
+def uneven_data_ends_together():
+    rows = look_up([table("a"), table("b")], [[RANK]] * (2 + RANK), eos=True)
+    step = [train_op(rows), hccl_ops.allreduce(tf.reduce_sum(rows), "sum")]
+    session = start()
+    for _ in range(2):
+        assert len(drain(session, step)) == 2
+        session.run(tf.get_collection("iterators"))
+
+
+@scenario
+def uneven_data_needs_eos_map():
+    step = train_op(look_up(table(), [[RANK]] * (2 + RANK)))
+    with pytest.raises(RuntimeError, match="eos_map"):
+        drain(start(), step)
+
+
+@scenario
+def an_overflow_on_one_rank_stops_all():
+    tf.train.get_or_create_global_step()
+    rows, dense, factor = table(), tf.Variable(float(RANK)), tf.placeholder(tf.float32, [])
+    loss = (tf.reduce_sum(look_up(rows, [[RANK]] * 2)) + dense * RANK) * factor
+    sparse = mx.NPULossScaleOptimizer(factories.gradient_descent(1.0), mx.FixedLossScaleManager(4), True)
+    inner = tf.train.GradientDescentOptimizer(1.0)
+    averaging = mx.NPUOptimizer(inner, mx.FixedLossScaleManager(4), is_distributed=True, is_loss_scale=True)
+    step = [sparse.minimize(loss, var_list=[rows.variable]), averaging.minimize(loss, var_list=[dense])]
+    hooks = mx.npu_hooks_append([mx.GraphModifierHook(modify_graph=False)])
+    scaffold = tf.train.Scaffold(local_init_op=tf.group(tf.get_collection("iterators")))
+    options = {"checkpoint_dir": "timed", "save_checkpoint_secs": 1e-6 if RANK else 999}  # clocks that disagree
+    with tf.train.MonitoredTrainingSession(hooks=hooks, scaffold=scaffold, **options) as session:
+        session.run(step, {factor: np.inf if RANK == 1 else 1})
+        session.run(step, {factor: 1})
+        assert (weights(rows), session.run(dense)) == ({RANK: 0}, -1)
+    assert {name[-5:] for name in os.listdir("timed") if name.startswith("events")} == {"rank0", "rank1", "rank2"}
+
+
+with new_process():
+    MPI.COMM_WORLD.Barrier()
+    if RANK == 1:
+        table("bad name")
+    MPI.COMM_WORLD.Barrier()  # the others wait here until the job is ended

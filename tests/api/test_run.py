@@ -1,0 +1,114 @@
+"""`mxzoo run`, in real processes."""
+
+import argparse
+import re
+import textwrap
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from common import sdk
+from common.errors import UserError
+from common.portable.api import names
+from common.tf_compat import tf
+from run_scripts import run_script
+from tests.api.harness import ROOT, first_column, look_up, mx, mxzoo_run, start, table
+
+EVERY_NAME = """
+    import importlib.util, os, sys
+    import pytest
+    import tensorflow as tf
+    import rec_sdk_common
+    import mx_rec.util as old
+    from hccl.manage.api import get_rank_size
+    from mpi4py import MPI
+    from npu_bridge.npu_init import *
+    from npu_device.compat.v1.estimator import npu_ops
+
+    assert (__name__, sys.argv[1:]) == ("__main__", ["--ranks", "-m"])
+    assert importlib.util.find_spec("mx_rec") and tf.ConfigProto and tf.compat.v1.logging and tf.layers.dense
+    assert rec_sdk_common.communication.hccl.hccl_info.get_rank_id() == old.communication.hccl_ops.get_rank_id() == 0
+    assert os.environ["OMPI_COMM_WORLD_SIZE"] == os.environ["TRAIN_RANK_SIZE"] == str(MPI.COMM_WORLD.Get_size()) == "1"
+    assert RewriterConfig and NPUEstimator and NPULossScaleOptimizer and util.set_iteration_per_loop
+    with pytest.raises(ImportError, match="does not implement mx_rec.util.initialize.absent"):
+        from mx_rec.util.initialize import absent
+    with pytest.raises(AttributeError, match="does not implement 'reduce_scatter'"):
+        hccl_ops.reduce_scatter
+
+    from common import sdk
+    assert sdk.select() == "ascend" and sdk.is_emulated()
+    print("all there")
+    sys.exit(7)
+"""
+
+
+def test_the_zoos_names_resolve_on_the_portable_back_end():
+    for path in sdk.VENDOR_NAMES.values():
+        module, _, name = path.rpartition(".")
+        assert name in names.MODULES[module]
+
+
+def test_a_module_finds_the_vendors_names_and_keeps_its_status(tmp_path):
+    (tmp_path / "every_name.py").write_text(textwrap.dedent(EVERY_NAME))
+    job = mxzoo_run("-m", "every_name", "--ranks", "-m", cwd=tmp_path)
+    assert (job.returncode, job.stdout, job.stderr) == (7, "all there\n", "")
+
+
+def test_a_missing_script_is_one_message():
+    parser = argparse.ArgumentParser()
+    run_script.add_arguments(parser)
+    with pytest.raises(UserError, match=r"no script 'absent\.py'"):
+        run_script.run(parser.parse_args(["absent.py"]))
+
+
+def test_the_guides_port_learns_what_the_original_does(tmp_path, monkeypatch):
+    """Both scripts in one process without mpi4py, from a folder that has a package `common` of its own."""
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text("import sys; sys.modules['mpi4py'] = None")
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path / 'site'}:{ROOT}")
+    (tmp_path / "common").mkdir()
+    (tmp_path / "common/__init__.py").touch()
+    (tmp_path / "common/errors.py").write_text("WHOSE = 'theirs'")
+    script = f"""
+        import runpy
+        import tensorflow as tf
+        from common.errors import WHOSE
+        from mpi4py import MPI
+        from mx_rec.util.initialize import init
+
+        MPI.COMM_WORLD.Barrier()
+        print(WHOSE, MPI.COMM_WORLD.Get_size())
+        runpy.run_path({str(ROOT / "docs/porting/after.py")!r}, run_name="__main__")
+        with tf.Graph().as_default():
+            runpy.run_path({str(ROOT / "docs/porting/before.py")!r}, run_name="__main__")
+        init()
+    """
+    (tmp_path / "both.py").write_text(textwrap.dedent(script))
+    job = mxzoo_run("both.py", cwd=tmp_path)
+    after, before = map(float, re.findall(r"test log loss (\S+)", job.stdout))
+    assert job.stdout.startswith("theirs 1")
+    assert after < 0.6
+    assert after == pytest.approx(before, abs=0.01)
+    assert (tmp_path / "checkpoints/sparse-model-300/ids").is_dir()
+    message, place, line = job.stderr.splitlines()
+    assert message.startswith("mxzoo: init() has been called already")
+    assert (job.returncode, place, line) == (2, '  File "both.py", line 13', "    init()")
+
+
+def test_three_ranks(tmp_path, runtime, monkeypatch):
+    pytest.importorskip("mpi4py")
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    script = ROOT / "tests/api/scripts/on_three_ranks.py"
+    job = mxzoo_run("--ranks", 3, script, cwd=tmp_path)
+    scenarios = re.findall(r"@scenario\ndef (\w+)", script.read_text())
+    assert Counter(re.findall(r"passed (\w+)", job.stdout)) == dict.fromkeys(scenarios, 3), job.stderr
+    assert job.returncode == 2
+    assert "mxzoo: rank 1: a table's name" in job.stderr
+
+    keys, expected = np.load("expected.npy").T
+    mx.init()
+    rows = look_up(table("sum"), [keys], is_train=False)
+    saver, session = tf.train.Saver(), start()
+    saver.restore(session, "out/model-2")
+    np.testing.assert_allclose(first_column(session, rows), [expected], atol=1e-5)
