@@ -29,7 +29,7 @@ def dataset(steps, times=None):
 
 def next_batch(data):
     iterator = tf.data.make_initializable_iterator(data)
-    tf.add_to_collection("iterators", iterator.initializer)
+    tf.add_to_collection("iterator_initializers", iterator.initializer)
     return iterator.get_next()
 
 
@@ -80,7 +80,7 @@ def start_pipeline():
 def start(session_config=None):
     start_pipeline()
     session = tf.Session(config=session_config)
-    session.run([tf.global_variables_initializer(), tf.get_collection("iterators")])
+    session.run([tf.global_variables_initializer(), tf.get_collection("iterator_initializers")])
     return session
 
 

@@ -104,7 +104,7 @@ def test_three_ranks(tmp_path, runtime, monkeypatch):
     scenarios = re.findall(r"@scenario\ndef (\w+)", script.read_text())
     assert Counter(re.findall(r"passed (\w+)", job.stdout)) == dict.fromkeys(scenarios, 3), job.stderr
     assert job.returncode == 2
-    assert "mxzoo: rank 1: a table's name" in job.stderr
+    assert job.stderr.startswith("mxzoo: rank 1: a table's name")
 
     keys, expected = np.load("expected.npy").T
     mx.init()

@@ -63,7 +63,7 @@ def test_a_resumed_run_equals_an_unbroken_one(saved, sizes):
         start_pipeline()
         session = tf.Session()
         tf.train.Saver().restore(session, "out/model-1")
-        session.run(tf.get_collection("iterators"))
+        session.run(tf.get_collection("iterator_initializers"))
         drain(session, step)
     assert bits(rows) == bits(saved.rows)
 

@@ -36,6 +36,25 @@ def test_every_mode_gives_the_same_bits():
     assert all(result == results[0] for result in results)
 
 
+@pytest.mark.parametrize(
+    "initializer",
+    [
+        tf.truncated_normal_initializer(1.0, 0.5, seed=1),
+        tf.random_normal_initializer(-1.0, 2.0, seed=1),
+        tf.random_uniform_initializer(-1, 3, seed=1),
+        tf.glorot_uniform_initializer(seed=1),
+        tf.variance_scaling_initializer(mode="fan_avg", distribution="normal", seed=1),
+        tf.variance_scaling_initializer(2.0, "fan_out", "untruncated_normal", seed=1),
+    ],
+)
+def test_first_values_are_distributed_as_tensorflows(initializer):
+    mx.init()
+    rows = look_up(table(first=initializer, size=2000, dim=16), [range(2000)])
+    ours, theirs = start().run([rows, initializer([2000, 16])])
+    levels = [1, 10, 30, 50, 70, 90, 99]
+    np.testing.assert_allclose(np.percentile(ours, levels), np.percentile(theirs, levels), atol=0.08 * theirs.std())
+
+
 @pytest.mark.parametrize(("expands", "unseen"), [(False, 7), (True, 0)])
 def test_unseen_and_reserved_keys_read_the_default(expands, unseen):
     mx.init(use_dynamic_expansion=expands)
@@ -134,7 +153,7 @@ def test_evicted_keys_start_afresh_and_leave_other_tables_alone(graph_mode):
     ]
     step = train_op(reads, factories.adagrad(1.0, 1.0))
     hooks = [mx.GraphModifierHook(modify_graph=graph_mode), mx.EvictHook(True, evict_step_interval=2)]
-    scaffold = tf.train.Scaffold(local_init_op=tf.group(tf.get_collection("iterators")))
+    scaffold = tf.train.Scaffold(local_init_op=tf.group(tf.get_collection("iterator_initializers")))
     with tf.train.MonitoredTrainingSession(hooks=hooks, scaffold=scaffold) as session:
         seen = [session.run([reads, step])[0] for _ in range(4)]
     once = 1 - 2 / np.sqrt(5)

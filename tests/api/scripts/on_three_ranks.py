@@ -76,6 +76,20 @@ def shared_keys_are_updated_once():
 
 
 @scenario
+def deltas_restore():
+    rows = table()
+    step = train_op(look_up(rows, [[RANK + 1], [0], [9]]))
+    saver, session = tf.train.Saver(), start()
+    for number in (1, 2):
+        session.run(step)
+        saver.save(session, "deltas/model", number, is_incremental_checkpoint=True, save_delta=number > 1)
+    session.run(step)
+    saver.restore(session, "deltas/model-2")
+    assert os.path.isdir("deltas/delta-sparse-model-2")
+    assert {key: row[0] for key, row in everyones(rows).items()} == {0: -2, 1: 0, 2: 0, 3: 0}
+
+
+@scenario
 def admission_counts_all_ranks():
     rows = table()
     step = train_op(look_up(rows, [[7, 10 + RANK]], thresholds={"access_threshold": 3}))
@@ -90,7 +104,7 @@ def uneven_data_ends_together():
     session = start()
     for _ in range(2):
         assert len(drain(session, step)) == 2
-        session.run(tf.get_collection("iterators"))
+        session.run(tf.get_collection("iterator_initializers"))
 
 
 @scenario
@@ -110,7 +124,7 @@ def an_overflow_on_one_rank_stops_all():
     averaging = mx.NPUOptimizer(inner, mx.FixedLossScaleManager(4), is_distributed=True, is_loss_scale=True)
     step = [sparse.minimize(loss, var_list=[rows.variable]), averaging.minimize(loss, var_list=[dense])]
     hooks = mx.npu_hooks_append([mx.GraphModifierHook(modify_graph=False)])
-    scaffold = tf.train.Scaffold(local_init_op=tf.group(tf.get_collection("iterators")))
+    scaffold = tf.train.Scaffold(local_init_op=tf.group(tf.get_collection("iterator_initializers")))
     options = {"checkpoint_dir": "timed", "save_checkpoint_secs": 1e-6 if RANK else 999}  # clocks that disagree
     with tf.train.MonitoredTrainingSession(hooks=hooks, scaffold=scaffold, **options) as session:
         session.run(step, {factor: np.inf if RANK == 1 else 1})
