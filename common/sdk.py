@@ -136,15 +136,15 @@ def pooled_lookup(table: Any, ids: Any, bags: Sequence[int], **options: Any) -> 
     return __getattr__("sparse_lookup")(table, ids, mxzoo_bags=bags, **options)
 
 
-def keep_mask(shape: list[int], rate: float, seed: Any) -> Any:
-    """A dropout mask of ones and zeros, as a function of a seed of two int64."""
+def dropout_mask(shape: list[int], rate: float, seed: Any, kept: float, dropped: float) -> Any:
+    """`dropped` with probability `rate`, else `kept`, as a function of a seed of two int64."""
     from common.tf_compat import tf
 
     if not is_portable():
-        return tf.cast(tf.random.stateless_uniform(shape, seed) >= rate, tf.float32)
+        return tf.where(tf.random.stateless_uniform(shape, seed) >= rate, tf.fill(shape, kept), tf.fill(shape, dropped))
     from common.portable.api import extras
 
-    return extras.keep_mask(shape, rate, seed)
+    return extras.dropout_mask(shape, rate, seed, kept, dropped)
 
 
 def zero_start_adagrad(learning_rate: Any, epsilon: float, by_address: bool) -> Any:

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from common.errors import UserError
+from common.files import sync
 
 _MARKER = "mxzoo-staging"
 _VERSION = 1
@@ -95,11 +96,3 @@ class Staging:
 
     def release(self) -> None:
         os.close(self._lock)
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -8,8 +8,8 @@ from typing import Iterable, Sequence
 
 import numpy as np
 
-from common.data.staging import sync
 from common.errors import UserError
+from common.files import sync
 from data_tools.criteo.rows import NUM_CATEGORIES, NUM_COUNTS
 from data_tools.criteo.tokens import TokenTable
 

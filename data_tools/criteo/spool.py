@@ -14,8 +14,8 @@ from typing import Iterator, Sequence
 
 import numpy as np
 
-from common.data.staging import sync
 from common.errors import UserError
+from common.files import sync
 from data_tools.criteo.parse import read_rows
 from data_tools.criteo.rows import CHUNK_ROWS, RAW_ROW
 from data_tools.progress import Progress

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from common.portable.api.host_ops import host_op
-from common.portable.engine.dropout import keep_mask as _keep_mask
+from common.portable.engine.dropout import keep_mask
 from common.tf_compat import tf
 
 
-def keep_mask(shape: list[int], rate: float, seed: Any) -> tf.Tensor:
+def dropout_mask(shape: list[int], rate: float, seed: Any, kept: float, dropped: float) -> tf.Tensor:
     def draw(seed: np.ndarray) -> np.ndarray:
-        return _keep_mask(tuple(shape), rate, seed)
+        return keep_mask(tuple(shape), rate, seed, kept, dropped)
 
-    return host_op(draw, [seed], [(tf.float32, shape)], "keep_mask")[0]
+    return host_op(draw, [seed], [(tf.float32, shape)], "dropout_mask")[0]

@@ -1,0 +1,46 @@
+"""Combining the ranks' dense gradients: the mean, in few messages, or AdaCons."""
+
+from __future__ import annotations
+
+from typing import Sequence
+
+from common import sdk
+from common.tf_compat import tf
+
+_OWN_MESSAGE = 1 << 19  # elements from which packing a tensor costs more than a message does
+_EPSILON = 1e-8
+
+
+def sum_over_ranks(tensors: Sequence[tf.Tensor], ranks: int) -> list[tf.Tensor]:
+    """The small tensors travel together in one message. All need static shapes."""
+    if ranks == 1:
+        return list(tensors)
+    sizes = [tensor.shape.num_elements() for tensor in tensors]
+    small = [number for number, size in enumerate(sizes) if size < _OWN_MESSAGE]
+    sums = {n: sdk.hccl_ops.allreduce(tensor, "sum") for n, tensor in enumerate(tensors) if n not in small}
+    if small:
+        packed = sdk.hccl_ops.allreduce(tf.concat([tf.reshape(tensors[n], [-1]) for n in small], axis=0), "sum")
+        for number, part in zip(small, tf.split(packed, [sizes[n] for n in small])):
+            sums[number] = tf.reshape(part, tensors[number].shape)
+    return [sums[number] for number in range(len(tensors))]
+
+
+def adacons(gradients: Sequence[tf.Tensor], rank: int, ranks: int) -> list[tf.Tensor]:
+    """Adaptive consensus (Choukroun et al., arXiv 2411.03742), for each variable as upstream has it.
+
+    a_i = <sum_j g_j, g_i> / (N (|g_i| + eps)), shifted so that none is negative
+    result = sum_i a_i / (sum_j a_j + eps) g_i / (|g_i| + eps)
+    """
+    totals = sum_over_ranks(gradients, ranks)
+    norms = tf.stack([tf.sqrt(2 * tf.nn.l2_loss(gradient)) for gradient in gradients]) + _EPSILON
+    agreement = tf.stack([tf.reduce_sum(total * own) for total, own in zip(totals, gradients)]) / (ranks * norms)
+    agreements = agreement[None] if ranks == 1 else sdk.hccl_ops.allgather(agreement[None], ranks)
+    agreements = tf.reshape(agreements, [ranks, len(gradients)])
+    agreements -= tf.minimum(tf.reduce_min(agreements, axis=0), 0)
+    coefficients = agreements[rank] / (tf.reduce_sum(agreements, axis=0) + _EPSILON) / norms
+    return sum_over_ranks([c * gradient for c, gradient in zip(tf.unstack(coefficients), gradients)], ranks)
+
+
+def broadcast_from_first_rank(variables: Sequence[tf.Variable]) -> tf.Operation:
+    values = sdk.hccl_ops.broadcast([variable.value() for variable in variables], 0)
+    return tf.group([tf.assign(variable, value) for variable, value in zip(variables, values)])
