@@ -1,0 +1,209 @@
+"""Saving and resuming for any loop: one call before it, and one after each step.
+
+checkpointer = Checkpointer("run/checkpoints", [table], SavePolicy(every_steps=1000))
+with tf.Session() as session:
+    session.run(tf.global_variables_initializer())
+    epoch, step, extra = checkpointer.restore(session)
+    while step < steps:
+        session.run(train_op)
+        step += 1
+        checkpointer.step(session, step, epoch, extra={"offset": ...}, force=step == steps)
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import shutil
+import time
+import uuid
+from pathlib import Path
+from typing import Any, Mapping, NamedTuple, Sequence
+
+from common import sdk
+from common.checkpoint import suspend
+from common.checkpoint.manifest import CheckpointManifest, describe_files
+from common.checkpoint.retention import SavePolicy, expendable
+from common.checkpoint.state import ModelState
+from common.checkpoint.store import ENCODING, Checkpoint, Store
+from common.console import say
+from common.errors import RunError, UserError
+from common.files import DirectoryLock
+from common.ranks import any_rank, on_every_rank, on_first_rank
+from common.tf_compat import tf
+
+
+class Resumed(NamedTuple):
+    epoch: int = 0
+    step: int = 0
+    extra: Any = None
+
+
+class Checkpointer:
+    """Every rank makes one, after the optimizers, and makes the same calls on it.
+
+    `identity` is JSON that must be the same for a run to resume, such as the model and the data. `about` is JSON to
+    keep beside it, and `encoding` a folder to copy into each base.
+    """
+
+    def __init__(
+        self,
+        directory: str | Path,
+        tables: Sequence[Any],
+        policy: SavePolicy | None = None,
+        identity: Mapping[str, Any] | None = None,
+        about: Mapping[str, Any] | None = None,
+        encoding: Path | None = None,
+    ) -> None:
+        self.policy = policy or SavePolicy()
+        if self.policy.deltas and not sdk.is_portable():
+            raise UserError("on Ascend only Estimator can save deltas; use --deltas 0")
+        self.store = Store(Path(directory).resolve())
+        self._state = ModelState(tables)
+        self._identity, self._about, self._encoding = _as_json(identity or {}), _as_json(about or {}), encoding
+        self._chain: list[Checkpoint] = []  # ends in the state that was last saved or restored
+        self._seen = Resumed()
+        self._saved_at: float | None = None
+        self._lock: DirectoryLock | None = None
+        self._claim()
+        suspend.listen()
+
+    def close(self) -> None:
+        if self._lock:
+            self._lock.release()
+
+    def restore(self, session: tf.Session, step: int | None = None) -> Resumed:
+        """Load the newest whole checkpoint, or that of one step. With none in the folder, nothing changes."""
+        paths = on_first_rank(self.store.paths)
+
+        def load(path: Path) -> list[Checkpoint]:
+            chain = on_first_rank(lambda: self.store.chain(path))
+            check_identity(chain[-1].manifest.identity, self._identity, chain[-1].path)
+            self._state.read(session, chain)
+            return chain
+
+        if paths or step is not None:
+            self._chain = self.store.newest(load, step, paths)
+            manifest = self._chain[-1].manifest
+            self._seen = Resumed(manifest.epoch, manifest.step, manifest.extra)
+        self._saved_at = time.monotonic()
+        return self._seen
+
+    def step(
+        self,
+        session: tf.Session,
+        step: int,
+        epoch: int = 0,
+        extra: Any = None,
+        force: bool = False,
+        score: float | None = None,
+    ) -> bool:
+        """Save if it is due, forced or asked for by a signal, and say whether it did.
+
+        `step` and `epoch` count what is complete, and `extra` is any JSON. The checkpoint with the highest `score` is
+        kept. After a signal to any rank, this saves and raises `Suspended`.
+        """
+        if self._saved_at is None:
+            raise UserError("call restore() before step(), or an earlier run's checkpoints would be ignored")
+        policy, before, self._seen = self.policy, self._seen, Resumed(epoch, step, extra)
+        timed_out = 0 < policy.every_seconds <= time.monotonic() - self._saved_at
+        suspending, timed_out = any_rank(suspend.is_requested(), timed_out)
+        counted = policy.every_steps > 0 and step // policy.every_steps > before.step // policy.every_steps
+        ends_epoch = epoch > before.epoch
+        due = force or suspending or timed_out or counted or (ends_epoch and policy.every_epoch)
+        if due:
+            self._save(session, {"epoch": epoch, "extra": _as_json(extra)}, step, ends_epoch, score)
+            self._saved_at = time.monotonic()
+        if suspending:
+            say(f"suspended at step {step:,}; the same command again resumes")
+            raise suspend.acknowledge()
+        return due
+
+    def _claim(self) -> None:
+        def lock() -> None:
+            self.store.directory.mkdir(parents=True, exist_ok=True)
+            self._lock = DirectoryLock(self.store.directory)
+            self.store.begin()
+
+        on_first_rank(lock)
+        visible = on_every_rank(self.store.staging.is_dir)
+        on_first_rank(self.store.clean)
+        if not all(visible):
+            raise UserError(
+                f"rank {visible.index(False)} does not see the first rank's {self.store.directory}; "
+                "put the run directory on storage that all hosts share, or pass --no-checkpoints"
+            )
+
+    def _save(
+        self, session: tf.Session, news: dict[str, Any], step: int, ends_epoch: bool, score: float | None
+    ) -> None:
+        last = self._chain[-1].manifest if self._chain else None
+        if last and step < last.step:
+            raise UserError(f"cannot save step {step} after step {last.step}; count on from what restore() returned")
+        try:
+            if last and step == last.step:  # the weights are on disk already
+                self._amend(dataclasses.replace(last, score=last.score if score is None else score, **news))
+            else:
+                self._write(session, step, {"ends_epoch": ends_epoch, "score": score, **news})
+        except (OSError, RunError) as error:
+            on_first_rank(self.store.clean)
+            intact = f"; the checkpoint of step {last.step} is intact" if last else ""
+            cause = getattr(error, "strerror", None) or error
+            raise RunError(f"cannot save step {step} in {self.store.directory}: {cause}{intact}") from None
+        on_first_rank(self._prune)
+
+    def _amend(self, manifest: CheckpointManifest) -> None:
+        path = self._chain[-1].path
+        on_first_rank(lambda: manifest.write(path))
+        self._chain[-1] = Checkpoint(path, manifest)
+
+    def _write(self, session: tf.Session, step: int, fields: dict[str, Any]) -> None:
+        store, last = self.store, self._chain[-1].manifest if self._chain else None
+
+        def begin() -> bool:
+            store.set_aside_after(last.step if last else -1)
+            store.begin()
+            return 0 < len(self._chain) <= self.policy.deltas and all(link.path.is_dir() for link in self._chain)
+
+        def commit() -> Checkpoint:
+            if self._encoding and not delta:
+                shutil.copytree(self._encoding, store.staging / ENCODING, copy_function=shutil.copyfile)
+                (store.staging / ENCODING).chmod(0o750)  # a read-only original would defeat retention
+            return store.commit(
+                CheckpointManifest(
+                    step=step,
+                    token=uuid.uuid4().hex,
+                    parent=last.token if last and delta else None,
+                    time=time.time(),
+                    tables=self._state.widths,
+                    files=describe_files(store.staging, written),
+                    identity=self._identity,
+                    about=self._about,
+                    **fields,
+                )
+            )
+
+        delta = on_first_rank(begin)
+        written = on_every_rank(lambda: self._state.write(session, store.staging, step, delta))
+        self._chain = [*(self._chain if delta else ()), on_first_rank(commit)]
+        self._state.mark_saved()
+
+    def _prune(self) -> None:
+        current = self._chain[-1].manifest.step
+        history = [checkpoint for checkpoint in self.store.readable() if checkpoint.manifest.step <= current]
+        for checkpoint in expendable(history, self.policy):
+            self.store.remove(checkpoint)
+
+
+def check_identity(saved: Mapping[str, Any], wanted: Mapping[str, Any], where: Path) -> None:
+    keys = [key for key in {**saved, **wanted} if saved.get(key) != wanted.get(key)]
+    if keys and wanted:
+        differences = "; ".join(f"{key} was {saved.get(key)!r} and is now {wanted.get(key)!r}" for key in keys)
+        raise UserError(f"{where} belongs to another run: {differences}. Choose another run directory")
+
+
+def _as_json(value: Any) -> Any:
+    try:
+        return json.loads(json.dumps(value, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise UserError(f"a checkpoint's extra state must be JSON: {error}") from None

@@ -1,0 +1,145 @@
+"""A folder of checkpoints.
+
+    step-000000100/         a base
+    step-000000150-delta/   the rows changed since the save before; the dense state is whole in both
+    .mxzoo-partial/         a save under way
+    .mxzoo-trash/           a checkpoint being deleted
+
+One rename, after every file is synced, makes a checkpoint exist, and one rename makes it cease to. So any `step-*`
+folder was once whole, and the two hidden ones are always safe to delete.
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+import shutil
+from pathlib import Path
+from typing import Callable, Iterator, NamedTuple, TypeVar
+
+from common.checkpoint.manifest import BrokenCheckpointError, CheckpointManifest
+from common.console import warn
+from common.errors import UserError
+from common.files import sync
+from common.table_layout import TableFileError, tables_directory
+
+DENSE_PREFIX = "model"
+ENCODING = "encoding"
+_NAME = re.compile(r"step-(\d+)(-delta)?")
+
+Result = TypeVar("Result")
+
+
+class Checkpoint(NamedTuple):
+    path: Path
+    manifest: CheckpointManifest
+
+    @property
+    def tables(self) -> Path:
+        return tables_directory(self.path, self.manifest.step, delta=self.manifest.parent is not None)
+
+    @property
+    def dense(self) -> str:
+        """The prefix of TensorFlow's own files."""
+        return str(self.path / f"{DENSE_PREFIX}-{self.manifest.step}")
+
+
+def step_of(path: Path) -> int:
+    return int(path.name.split("-")[1])
+
+
+class Store:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.staging = directory / ".mxzoo-partial"
+        self._trash = directory / ".mxzoo-trash"
+
+    def paths(self) -> list[Path]:
+        """Oldest first. A compacted base comes after the delta that it replaces."""
+        found = [path for path in self.directory.glob("step-*") if _NAME.fullmatch(path.name) and path.is_dir()]
+        return sorted(found, key=lambda path: (step_of(path), not path.name.endswith("-delta")))
+
+    def readable(self) -> list[Checkpoint]:
+        checkpoints = []
+        for path in self.paths():
+            try:
+                checkpoints.append(Checkpoint(path, CheckpointManifest.read(path)))
+            except BrokenCheckpointError:
+                continue
+        return checkpoints
+
+    def best(self) -> Checkpoint | None:
+        scored = [checkpoint for checkpoint in self.readable() if checkpoint.manifest.score is not None]
+        return max(scored, key=lambda checkpoint: checkpoint.manifest.score or 0.0, default=None)
+
+    def chain(self, path: Path) -> list[Checkpoint]:
+        """A base and the deltas up to this one, with every file present and of the right size."""
+        chain = [Checkpoint(path, CheckpointManifest.read(path))]
+        by_token = {other.manifest.token: other for other in self.readable()} if chain[0].manifest.parent else {}
+        while chain[0].manifest.parent is not None:
+            if chain[0].manifest.parent not in by_token:
+                for earlier in reversed(self.paths()):
+                    CheckpointManifest.read(earlier)  # names the file, if a manifest is the cause
+                raise BrokenCheckpointError(f"the checkpoint that {chain[0].path} builds on is missing")
+            chain.insert(0, by_token.pop(chain[0].manifest.parent))
+        for checkpoint in chain:
+            checkpoint.manifest.check_sizes(checkpoint.path)
+        return chain
+
+    def whole_chain(self, path: Path) -> list[Checkpoint]:
+        chain = self.chain(path)
+        for checkpoint in chain:
+            checkpoint.manifest.check_contents(checkpoint.path)
+        return chain
+
+    def newest(self, use: Callable[[Path], Result], step: int | None = None, paths: list[Path] | None = None) -> Result:
+        """`use` the newest checkpoint that is not broken, or that of one step."""
+        paths = self.paths() if paths is None else paths
+        candidates = [path for path in paths if step in (None, step_of(path))]
+        if not candidates:
+            steps = ", ".join(str(step_of(path)) for path in paths)
+            raise UserError(f"{self.directory} has no checkpoint" + (f" of step {step}, only {steps}" if paths else ""))
+        for path in reversed(candidates):
+            try:
+                return use(path)
+            except (BrokenCheckpointError, TableFileError) as error:
+                if path != candidates[0]:
+                    warn(f"{error}; trying the checkpoint before {path.name}")
+                    continue
+                raise BrokenCheckpointError(
+                    f"{error}. There is no whole checkpoint to fall back to; restore that file, or start a new run"
+                ) from None
+        raise AssertionError
+
+    def begin(self) -> None:
+        self.clean()
+        self.staging.mkdir(0o750)
+
+    def commit(self, manifest: CheckpointManifest) -> Checkpoint:
+        for path in self.staging.rglob("*"):
+            sync(path)
+        manifest.write(self.staging)
+        target = self.directory / f"step-{manifest.step:09}{'' if manifest.parent is None else '-delta'}"
+        self.staging.rename(target)
+        sync(self.directory)
+        return Checkpoint(target, manifest)
+
+    def clean(self) -> None:
+        for leftover in (self.staging, self._trash):
+            shutil.rmtree(leftover, ignore_errors=True)
+
+    def remove(self, checkpoint: Checkpoint) -> None:
+        checkpoint.path.rename(self._trash)
+        shutil.rmtree(self._trash)
+
+    def set_aside_after(self, step: int) -> None:
+        """The run has gone back, so later checkpoints belong to another history. They are kept, under other names."""
+        for path in reversed(self.paths()):
+            if step_of(path) > step:
+                target = next(name for name in _spare_names(path) if not name.exists())
+                path.rename(target)
+                warn(f"moved {path} to {target.name}, as the run has gone on from an earlier step")
+
+
+def _spare_names(path: Path) -> Iterator[Path]:
+    return (path.with_name(f"{path.name}.set-aside-{number}") for number in itertools.count(1))

@@ -1,0 +1,47 @@
+"""Requests to save and stop. A signal only sets a flag; the ranks act on it together, between two steps."""
+
+from __future__ import annotations
+
+import signal
+import threading
+import time
+from typing import Any
+
+from common.errors import EXIT_SUSPENDED
+
+_ECHO_SECONDS = 0.25  # `timeout` and `sudo` deliver one Ctrl-C twice
+_requested_at: float | None = None
+
+
+class Suspended(SystemExit):
+    """Raised on every rank once the state is safe. Uncaught, it ends the process with status 75."""
+
+    def __init__(self) -> None:
+        super().__init__(EXIT_SUSPENDED)
+
+
+def listen() -> None:
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT):
+            signal.signal(number, _on_signal)
+
+
+def request() -> None:
+    global _requested_at
+    _requested_at = _requested_at or time.monotonic()
+
+
+def is_requested() -> bool:
+    return _requested_at is not None
+
+
+def acknowledge() -> Suspended:
+    global _requested_at
+    _requested_at = None
+    return Suspended()
+
+
+def _on_signal(number: int, _: Any) -> None:
+    if number == signal.SIGINT and _requested_at and time.monotonic() - _requested_at > _ECHO_SECONDS:
+        raise KeyboardInterrupt  # a second Ctrl-C does not wait for the save
+    request()
