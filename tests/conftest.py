@@ -17,3 +17,25 @@ def real_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("real data is not shipped; set MXZOO_TEST_DATA to the folder that holds the samples")
     return Path(folder).resolve()
+
+
+def _prepared(tmp_path_factory, name, *arguments):
+    from data_tools.cli import main
+
+    out = tmp_path_factory.mktemp(name) / "data"
+    assert main([*map(str, arguments), "--out", str(out)]) == 0
+    return out
+
+
+@pytest.fixture(scope="session")
+def generated_data(tmp_path_factory):
+    """6,000 generated Criteo-format rows; the same rows as text are in `raw.txt` beside the folder."""
+    raw = tmp_path_factory.mktemp("generated") / "raw.txt"
+    out = _prepared(tmp_path_factory, "generated", "synthetic", "--rows", 6000, "--raw-out", raw)
+    raw.rename(out.with_name("raw.txt"))
+    return out
+
+
+@pytest.fixture(scope="session")
+def criteo_data(real_data, tmp_path_factory):
+    return _prepared(tmp_path_factory, "criteo", "criteo", real_data / "criteo" / "train.txt.gz")

@@ -1,0 +1,244 @@
+"""The training loop: steps, logging, evaluation at intervals, early stopping, and the final test."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from dataclasses import asdict, dataclass, field
+from typing import Any, Callable, NoReturn
+
+import numpy as np
+
+from common import sdk
+from common.checkpoint import suspend
+from common.checkpoint.checkpointer import Checkpointer
+from common.console import say, warn
+from common.data.batches import empty_batch, training_batches
+from common.data.dataset import Dataset
+from common.data.order import Position
+from common.errors import RunError
+from common.metrics import Scores
+from common.ranks import any_rank, on_first_rank
+from common.training.evaluation import describe, gather_scores, metrics_of, score_split
+from common.training.graph import Graph
+from common.training.progress import Progress
+from common.training.run_directory import RunDirectory
+from common.training.table_report import report_tables
+
+_MAX_SKIPS_IN_A_ROW = 20
+_MAX_LOGGED_ROWS = 1 << 17  # a row of training.csv is computed from each rank's newest rows, to keep it cheap
+
+
+@dataclass
+class LoopState:
+    """What a checkpoint holds of the loop. The schedule and dropout follow from the step."""
+
+    step: int = 0
+    position: Position = field(default_factory=Position)
+    evaluated_step: int = 0
+    evaluated_epoch: int = 0
+    best_auc: float | None = None
+    best_step: int | None = None
+    evaluations_since_best: int = 0
+    skipped_steps: int = 0
+    timed_rows: int = 0
+    timed_seconds: float = 0.0
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any] | None) -> LoopState:
+        return cls(**{**fields, "position": Position(**fields["position"])}) if fields else cls()
+
+
+class Loop:
+    """`run_directory` is None on all ranks but the first."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        dataset: Dataset,
+        state: LoopState,
+        run_directory: RunDirectory | None,
+        checkpointer: Checkpointer | None,
+    ) -> None:
+        self._graph, self._settings, self._dataset, self._state = graph, graph.settings, dataset, state
+        self._run_directory, self._checkpointer = run_directory, checkpointer
+        self._train = dataset.split("train")
+        self._global_batch = self._settings.batch_size * sdk.world().size
+        self._total = state.step + state.position.steps_until(
+            self._settings.epochs, self._train.rows, self._global_batch
+        )
+        self._total = max(state.step, min(self._total, self._settings.max_steps or self._total))
+        self._window: list[tuple[float, Scores]] = []
+        self._logged = (state.step, state.timed_rows, state.timed_seconds)
+        self._skips_in_a_row = 0
+
+    def train(self) -> None:
+        state = self._state
+        self._write(lambda run: run.continue_from(state.step, state.evaluated_step))
+        self._start_feed()
+        self._progress = Progress(state.step, self._total)
+        try:
+            first_step = state.step
+            self._between_steps()
+            while not self._is_finished():
+                self._run_steps(timed=state.step > first_step or self._total - first_step <= self._graph.loop)
+                self._between_steps()
+        finally:
+            self._progress.close()
+        if state.step and state.skipped_steps == state.step:
+            raise RunError("no step had a finite loss and gradients; lower --loss-scale, and check the data")
+
+    def test(self) -> dict[str, Any]:
+        state, graph = self._state, self._graph
+        tested_step = state.step
+        if self._settings.early_stopping and self._checkpointer and state.best_step not in (None, state.step):
+            say(f"going back to step {state.best_step:,}, the best on the validation split")
+            tested_step = self._checkpointer.restore(graph.session, state.best_step).step
+        tables = report_tables(graph.tables.all)
+        scores = score_split(graph, self._dataset.split("test"))
+        if scores is None:
+            say("suspended before the test was complete; the same command again resumes")
+            raise suspend.acknowledge()
+        figures = {
+            **self._record("test", tested_step, scores),
+            "global_step": tested_step,
+            "samples_per_second": state.timed_rows / state.timed_seconds if state.timed_seconds else 0.0,
+            "backend": sdk.backend(),
+            "emulated": sdk.is_emulated(),
+            "ranks": sdk.world().size,
+            "skipped_steps": state.skipped_steps,
+            "best_valid_auc": state.best_auc,
+            "tables": tables,
+        }
+        self._write(lambda run: run.finish(figures, scores, graph.model.features.labels))
+        return figures
+
+    def _start_feed(self) -> None:
+        settings, world, features = self._settings, sdk.world(), self._graph.model.features
+        batches = training_batches(
+            self._train,
+            self._state.position,
+            batch_size=settings.batch_size,
+            rank=world.rank,
+            ranks=world.size,
+            seed=settings.seed,
+            shuffle=settings.shuffle,
+            id_columns=features.id_columns,
+        )
+        steps = self._total - self._state.step
+        filler = [empty_batch(features.schema, settings.batch_size, features.id_columns)] * (-steps % self._graph.loop)
+        feed = itertools.chain(itertools.islice(batches, steps), filler)
+        self._graph.train_feed.start(self._graph.session, feed, self._state.step)
+
+    def _run_steps(self, timed: bool) -> None:
+        """The first run is not timed, as it includes TensorFlow's and Numba's start-up."""
+        state, started = self._state, time.perf_counter()
+        steps = min(self._graph.loop, self._total - state.step)
+        loss, rate, skips, scores = self._graph.train_loop()
+        before, state.position = state.position, state.position.advance(steps, self._train.rows, self._global_batch)
+        state.step += steps
+        self._note_skips(*skips.tolist())
+        if skips[1] != state.step:  # the same on every rank
+            self._window.append((loss, scores))
+            del self._window[: -(_MAX_LOGGED_ROWS // self._settings.batch_size + 1)]
+        self._progress.reach(state.step)
+        if timed:
+            state.timed_rows += (
+                (state.position.epoch - before.epoch) * self._train.rows + state.position.row - before.row
+            )
+            state.timed_seconds += time.perf_counter() - started
+        if self._crossed(self._logged[0], self._settings.log_every) or state.step == self._total:
+            self._log(rate)
+
+    def _note_skips(self, skipped: int, last: int) -> None:
+        new, self._state.skipped_steps = skipped - self._state.skipped_steps, skipped
+        self._skips_in_a_row = self._skips_in_a_row + new if new and last == self._state.step else 0
+        if self._skips_in_a_row >= _MAX_SKIPS_IN_A_ROW:
+            raise RunError(
+                f"step {last} is the last of {self._skips_in_a_row} in a row whose loss or gradients were not finite; "
+                "none changed the weights. Lower --learning-rate or --loss-scale"
+            )
+        if new:
+            self._progress.make_room()
+            others = f" and {new - 1} shortly before it" if new > 1 else ""
+            warn(f"skipped step {last}{others} on all ranks: the loss or a gradient was not finite")
+
+    def _log(self, rate: float) -> None:
+        state, window, self._window = self._state, self._window, []
+        (_, rows, seconds), self._logged = self._logged, (state.step, state.timed_rows, state.timed_seconds)
+        if not window:
+            return
+        scores = gather_scores([scores for _, scores in window])
+        if not any_rank(len(scores.logits) > 0)[0]:
+            return
+        figures = metrics_of(scores, self._graph.model.features)
+        speed = (state.timed_rows - rows) / max(state.timed_seconds - seconds, 1e-9)
+        loss = float(np.mean([loss for loss, _ in window]))
+        keys = {
+            f"keys_{name}": table["keys"] for name, table in report_tables(self._graph.tables.all, quiet=True).items()
+        }
+        more = {"loss": loss, "learning_rate": rate, "samples_per_second": speed, **keys}
+        self._write(lambda run: run.log("train", state.step, figures, **more))
+        self._progress.status(state.step, f"loss {loss:.4f}, {speed:,.0f} samples/s")
+
+    def _between_steps(self) -> None:
+        state, every = self._state, self._settings.eval_every
+        due = every is not None and self._crossed(state.evaluated_step, every)
+        score = None
+        if "valid" in self._dataset.splits:
+            last = state.step == self._total and state.step > state.evaluated_step
+            if due or last or state.position.epoch > state.evaluated_epoch:
+                score = self._evaluate("valid")
+        elif due and state.step < self._total:
+            self._evaluate("test")  # only to watch: nothing is ever chosen on it
+        self._checkpoint(force=score is not None or self._is_finished(), score=score)
+
+    def _evaluate(self, split: str) -> float | None:
+        """The AUC, if it is the best on the validation split so far."""
+        state = self._state
+        scores = score_split(self._graph, self._dataset.split(split))
+        if scores is None:
+            self._suspend()
+        self._progress.make_room()
+        auc = self._record(split, state.step, scores)["auc"]
+        state.evaluated_step, state.evaluated_epoch = state.step, state.position.epoch
+        if split != "valid" or auc is None:
+            return None
+        if state.best_auc is None or auc > state.best_auc:
+            state.best_auc, state.best_step, state.evaluations_since_best = auc, state.step, 0
+            return auc
+        state.evaluations_since_best += 1
+        if self._is_finished() and state.step < self._total:
+            say(f"stopping early: {state.evaluations_since_best} validations brought no better AUC")
+        return None
+
+    def _record(self, split: str, step: int, scores: Scores) -> dict[str, Any]:
+        figures = metrics_of(scores, self._graph.model.features)
+        say(f"step {step:,}: {describe(split, figures, self._dataset.split(split).rows)}")
+        self._write(lambda run: run.log(split, step, figures))
+        if self._settings.save_predictions:
+            self._write(lambda run: run.save_predictions(split, step, scores))
+        return figures
+
+    def _checkpoint(self, force: bool, score: float | None = None) -> None:
+        state = self._state
+        if suspend.is_requested():
+            self._progress.make_room()
+        if self._checkpointer:
+            self._checkpointer.step(self._graph.session, state.step, state.position.epoch, asdict(state), force, score)
+        elif any_rank(suspend.is_requested())[0]:
+            raise RunError(f"stopped by a signal at step {state.step:,}; with --no-checkpoints nothing is saved")
+
+    def _suspend(self) -> NoReturn:
+        self._checkpoint(force=True)
+        raise AssertionError("a rank asked to suspend, so the line above raises")
+
+    def _is_finished(self) -> bool:
+        patience = self._settings.early_stopping
+        return self._state.step >= self._total or 0 < patience <= self._state.evaluations_since_best
+
+    def _crossed(self, since: int, every: int) -> bool:
+        return self._state.step // every > since // every
+
+    def _write(self, action: Callable[[RunDirectory], None]) -> None:
+        on_first_rank(lambda: action(self._run_directory) if self._run_directory else None)

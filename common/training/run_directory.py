@@ -1,0 +1,106 @@
+"""What a run leaves behind, apart from its checkpoints. Only the first rank writes it."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+from pathlib import Path
+from typing import Any, Mapping
+
+import numpy as np
+
+from common import metrics
+from common.errors import UserError
+from common.files import DirectoryLock, replace_json, replace_text
+from common.tf_compat import tf
+
+FORMAT_VERSION = 1
+RUN_FILE = "run.json"
+_UNDEFINED = -2  # an AUC over one class, in the CSV files
+
+
+class RunDirectory:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            foreign = [entry for entry in path.iterdir() if not entry.name.startswith(".") and entry.suffix != ".log"]
+        except OSError as error:
+            raise UserError(f"cannot use {path} as the run directory: {error.strerror}") from None
+        self.earlier = self._earlier_run()
+        if foreign and self.earlier is None:
+            raise UserError(f"{path} holds files but is not a run directory; choose a new or empty folder for --out")
+        self._lock = DirectoryLock(path)
+        self._events: Any = None
+        if self.earlier is None:
+            self.describe({})
+
+    def describe(self, description: Mapping[str, Any]) -> None:
+        replace_json(self.path / RUN_FILE, {"mxzoo_run": FORMAT_VERSION, **description})
+
+    def continue_from(self, step: int, evaluated_step: int) -> None:
+        """Drop the rows that the run will now write again."""
+        for name, last in (("training.csv", step), ("evaluation.csv", evaluated_step)):
+            header, rows = self._read(name)
+            if header:
+                self._rewrite(name, header, [row for row in rows if int(row["global_step"]) <= last])
+        self._events = tf.summary.FileWriter(str(self.path / "tensorboard"))
+        self._events.add_session_log(tf.SessionLog(status=tf.SessionLog.START), step + 1)  # TensorBoard does the same
+
+    def log(self, split: str, step: int, figures: Mapping[str, Any], **more: float) -> None:
+        row = {name: figures[name] for name in metrics.NAMES}
+        for label, task in figures.get("tasks", {}).items():
+            row[f"auc_{label}"] = task["auc"]
+        row.update(log_loss=figures["log_loss"], **more)
+        values = [tf.Summary.Value(tag=f"{split}/{name}", simple_value=v) for name, v in row.items() if v is not None]
+        self._events.add_summary(tf.Summary(value=values), step)
+        row = {"global_step": step, **{name: _UNDEFINED if value is None else value for name, value in row.items()}}
+        if split == "train":
+            self._append("training.csv", row)
+        else:
+            self._append("evaluation.csv", {**row, "split": split})
+
+    def save_predictions(self, split: str, step: int, scores: metrics.Scores) -> None:
+        folder = self.path / "predictions" / f"{split}-{step}"
+        folder.mkdir(parents=True, exist_ok=True)
+        np.save(folder / "label.npy", scores.labels)
+        np.save(folder / "pred.npy", metrics.probabilities(scores.logits).astype(np.float32))
+
+    def finish(self, figures: Mapping[str, Any], scores: metrics.Scores, labels: tuple[str, ...]) -> None:
+        columns = zip(labels, scores.logits.T, scores.labels.T)
+        replace_json(self.path / "curves.json", {label: metrics.curves(x, y) for label, x, y in columns})
+        replace_json(self.path / "metrics.json", figures)
+
+    def close(self) -> None:
+        if self._events:
+            self._events.close()
+        self._lock.release()
+
+    def _earlier_run(self) -> dict[str, Any] | None:
+        try:
+            description = json.loads((self.path / RUN_FILE).read_bytes())
+            return description if "mxzoo_run" in description else None
+        except (OSError, ValueError, TypeError):
+            return {} if (self.path / "checkpoints" / ".lock").exists() else None
+
+    def _append(self, name: str, row: Mapping[str, Any]) -> None:
+        with (self.path / name).open("a", newline="", encoding="utf-8") as file:
+            writer = csv.DictWriter(file, list(row), lineterminator="\n")
+            if not file.tell():
+                writer.writeheader()
+            writer.writerow(row)
+
+    def _read(self, name: str) -> tuple[list[str], list[dict[str, str]]]:
+        path = self.path / name
+        text = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+        reader = csv.DictReader(io.StringIO(text[: text.rfind("\n") + 1].replace("\0", "")))  # a kill can cut a line
+        return list(reader.fieldnames or ()), [row for row in reader if row.get("global_step", "").isdigit()]
+
+    def _rewrite(self, name: str, header: list[str], rows: list[dict[str, str]]) -> None:
+        text = io.StringIO()
+        if rows:
+            writer = csv.DictWriter(text, header, lineterminator="\n", extrasaction="ignore")
+            writer.writeheader()
+            writer.writerows(rows)
+        replace_text(self.path / name, text.getvalue())

@@ -1,0 +1,43 @@
+"""`mxzoo predict RUN RAW... --out FILE.csv`"""
+
+from __future__ import annotations
+
+import argparse
+import csv
+import os
+from pathlib import Path
+
+from common.console import say
+from common.errors import UserError
+from run_scripts.saved import SCORING_OPTIONS, add_run_arguments, open_run
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run_arguments(parser, *SCORING_OPTIONS)
+    parser.add_argument("raw", type=Path, nargs="+", metavar="RAW", help="rows as `prepare` read them; labels optional")
+    parser.add_argument("--out", dest="target", type=Path, required=True, metavar="FILE.csv", help="a new file")
+
+
+def run(args: argparse.Namespace) -> None:
+    """One `score` a row, in order. A model with several labels adds a column for each further one."""
+    if os.path.lexists(args.target):
+        raise UserError(f"{args.target} already exists; remove it or choose another name")
+
+    from data_tools.encoders import encode_raw
+
+    saved = open_run(args)
+    chunks = encode_raw(saved.manifest, saved.encoding_dir, args.raw)
+    args.target.parent.mkdir(parents=True, exist_ok=True)
+    draft, rows = args.target.with_name(f".{args.target.name}.{os.getpid()}.partial"), 0
+    try:
+        with draft.open("x", newline="", encoding="utf-8") as file:
+            writer = csv.writer(file, lineterminator="\n")
+            writer.writerow(["score", *(f"score_{label}" for label in saved.model.features.labels[1:])])
+            for scores in saved.predict(chunks):
+                writer.writerows([f"{score:.9g}" for score in row] for row in scores.tolist())
+                rows += len(scores)
+        draft.rename(args.target)
+    finally:
+        if draft.exists():
+            draft.unlink()
+    say(f"wrote the scores of {rows:,} rows, from step {saved.step:,}, to {args.target}")

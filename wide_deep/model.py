@@ -1,0 +1,14 @@
+"""Wide & Deep (https://arxiv.org/abs/1606.07792): logit = (sum of one weight an id + MLP(embeddings)) / 2."""
+
+from __future__ import annotations
+
+from easydict import EasyDict
+
+from common.layers import Network, flatten, join
+from common.tf_compat import tf
+
+
+def wide_deep(net: Network, cfg: EasyDict, wide: tf.Tensor, deep: tf.Tensor, dense: tf.Tensor | None) -> tf.Tensor:
+    """wide [batch, fields, 1], deep [batch, fields, emb_dim] and any dense vectors, to logits [batch, 1]."""
+    hidden = net.mlp("deep", join(flatten(deep), dense), cfg.hidden_units, cfg.dropout)
+    return 0.5 * (tf.reduce_sum(flatten(wide), axis=1, keepdims=True) + net.linear("deep/output", hidden, 1))
