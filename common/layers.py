@@ -120,6 +120,11 @@ class Network:
     ) -> tf.Tensor:
         return self._affine(name, x, units, kernel, bias, input_scale=1.0)
 
+    def first_order(self, name: str, weights: tf.Tensor, dense: tf.Tensor | None) -> tf.Tensor:
+        """A linear model: a bias, the looked-up weights [batch, fields, 1], and one weight for each dense value."""
+        logits = tf.reduce_sum(flatten(weights), axis=1, keepdims=True) + self.variable(f"{name}/bias", [1], zeros)
+        return logits if dense is None else logits + self.linear(name, dense, 1, kernel=zeros, bias=None)
+
     def mlp(
         self,
         name: str,

@@ -1,0 +1,1 @@
+"""Logistic regression, the baseline that a deep model has to beat."""

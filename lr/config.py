@@ -1,0 +1,28 @@
+"""LR's recipe. The default is MPDA's."""
+
+from easydict import EasyDict
+
+from common.recipe import Preset, Recipe
+
+model_cfg = EasyDict(
+    numeric="bins",  # how numbers are read: bins, floats or both
+)
+
+recipe = Recipe(
+    name="lr",
+    model_cfg=model_cfg,
+    settings={"batch_size": 32, "epochs": 2, "optimizer": "sgd"},
+    by_optimizer={"sgd": {"clip_norm": 5.0}},
+    presets={
+        "small": Preset(
+            {
+                "batch_size": 256,
+                "epochs": 1,
+                "optimizer": "adagrad",
+                "decay_share": 0.5,
+                "access_threshold": 2,
+            },
+            {},
+        ),
+    },
+)

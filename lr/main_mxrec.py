@@ -1,0 +1,32 @@
+"""Train LR: `python -m lr.main_mxrec --data DIR --out RUN`."""
+
+from __future__ import annotations
+
+import sys
+
+from easydict import EasyDict
+
+from common.data.schema import Schema
+from common.features import Features, Inputs
+from common.layers import Network
+from common.model import Model, Table
+from common.tf_compat import tf
+from common.training.command import main
+from lr.config import recipe
+from lr.delay_loss_scale import loss_scale
+from lr.model import lr
+from lr.optimizer import optimizers
+
+
+def define(cfg: EasyDict, schema: Schema) -> Model:
+    features = Features(schema, recipe.name, cfg.numeric)
+    tables = {"weights": Table(1, stddev=0)}  # the loss is convex, so there is no symmetry to break
+
+    def forward(net: Network, inputs: Inputs) -> tf.Tensor:
+        return lr(net, inputs.fields("weights"), inputs.dense)
+
+    return Model(features, tables, forward, optimizers, loss_scale)
+
+
+if __name__ == "__main__":
+    sys.exit(main(recipe, define))

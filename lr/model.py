@@ -1,0 +1,11 @@
+"""Logistic regression: logit = b + (sum of one weight an id) + w . (dense values)."""
+
+from __future__ import annotations
+
+from common.layers import Network
+from common.tf_compat import tf
+
+
+def lr(net: Network, weights: tf.Tensor, dense: tf.Tensor | None) -> tf.Tensor:
+    """weights [batch, fields, 1] and any dense values, to logits [batch, 1]."""
+    return net.first_order("linear", weights, dense)

@@ -1,0 +1,1 @@
+"""The product-based neural network (Qu et al., 2016)."""
