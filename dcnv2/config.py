@@ -1,0 +1,83 @@
+"""DCNv2's recipe. The default is upstream's for multi-hot Criteo on one host of 16 devices."""
+
+from pathlib import Path
+
+from easydict import EasyDict
+
+from common.recipe import Preset, Recipe, TableSizes
+
+_FOLDER = Path(__file__).resolve().parent
+_NO_SCHEDULE = {"warmup_samples": 0, "decay_start_samples": 0, "decay_samples": 0}
+
+model_cfg = EasyDict(
+    numeric="floats",  # or bins, or both
+    emb_dim=128,
+    emb_stddev=3e-4,  # upstream's in HBM mode, here in every mode
+    bottom_units=[512, 256, 128],
+    cross="low_rank",  # or full_rank, or mixture
+    cross_layers=3,
+    cross_rank=512,  # in a mixture, of each expert
+    cross_experts=4,
+    structure="stacked",  # or parallel
+    top_units=[1024, 1024, 512, 256],
+    bottom_to_top=False,  # the bottom MLP's output also goes round the cross network
+    mlp_init="lecun_uniform",  # or glorot_normal
+    dropout=0.0,
+)
+
+recipe = Recipe(
+    name="dcnv2",
+    model_cfg=model_cfg,
+    settings={
+        "batch_size": 8192,
+        "epochs": 1,
+        "warmup_samples": 152_064_000,
+        "decay_start_samples": 2_641_600_512,
+        "decay_samples": 3_071_361_024,
+        "eval_every": 30_000,
+        "op_precision_file": str(_FOLDER / "op_impl_mode.ini"),
+    },
+    presets={
+        "two-hosts": Preset(
+            {
+                "loss_scale": 32768,
+                "learning_rate": 20 / 32768,
+                "sparse_learning_rate": 18 / 32768,
+                "decay_start_samples": 2_173_962_240,
+                "decay_samples": 2_211_840_000,
+                "eval_every": 15_000,
+            }
+        ),
+        # Upstream runs three epochs, but its decay ends with the first.
+        "one-hot": Preset(
+            {
+                "learning_rate": 28.443 / 65536,
+                "sparse_learning_rate": 33.71193 / 65536,
+                "decay_start_samples": 49_315 * 55_296,
+                "decay_samples": 27_772 * 55_296,
+                "eval_every": 10_000,
+            },
+            {"bottom_to_top": True, "mlp_init": "glorot_normal"},
+        ),
+        "small": Preset(
+            {**_NO_SCHEDULE, "batch_size": 256, "learning_rate": 0.002, "decay_share": 0.5, "access_threshold": 2},
+            {
+                "numeric": "both",
+                "emb_dim": 8,
+                "emb_stddev": 0.01,
+                "bottom_units": [64, 16],
+                "cross_layers": 2,
+                "cross_rank": 32,
+                "top_units": [128, 64],
+            },
+        ),
+    },
+    by_optimizer={
+        "adagrad": {
+            **_NO_SCHEDULE,
+            "precision_mode": "must_keep_origin_dtype",
+            "fusion_switch_file": str(_FOLDER / "fusion_switch.cfg"),
+        },
+    },
+    table_sizes=TableSizes(keys_per_sample=680000 / 8192),
+)

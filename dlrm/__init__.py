@@ -1,0 +1,1 @@
+"""DLRM (Naumov et al., 2019), as upstream trains it on Criteo."""

@@ -1,0 +1,1 @@
+"""Multi-gate mixture of experts (Ma et al., 2018), for data with several labels."""
