@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from common.errors import UserError
+from common.console import run_command
 
 
 def _commands() -> dict[str, ModuleType]:
@@ -42,12 +42,8 @@ def run(args: argparse.Namespace) -> None:
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="mxzoo prepare", description="Turn raw files into a prepared data set.")
     add_arguments(parser)
-    try:
-        run(parser.parse_args(argv))
-    except UserError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return error.exit_status
-    return 0
+    args = parser.parse_args(argv)
+    return run_command(lambda: run(args))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from common.data import example, tfrecord
 from common.data.manifest import LOG_PLUS_3, ROWS_PER_RECORD, SIGNED_LOG1P
 from common.data.schema import Rows, Schema
 from common.errors import UserError
-from common.jit import kernel
+from common.jit import inlined, kernel
 
 _WRONG_COUNT, _BAD_LABEL, _BAD_DENSE = 4, 5, 6  # these go on from the statuses of `example`
 _CAUSES = {
@@ -148,6 +149,19 @@ def describe_lists(lengths: list[int]) -> str:
     return ", ".join(f"{length} {name}" for name, length in zip(_LISTS, lengths) if length) or "no known"
 
 
+@inlined
+def _log_plus_3(count: np.float32) -> Any:
+    return np.float32(0) if count < -2 else math.log(count + np.float32(3))
+
+
+@kernel
+def apply_log_plus_3(dense: np.ndarray) -> None:
+    """In place, and exactly as records are read: NumPy's logarithm can differ in the last bit."""
+    for row in range(dense.shape[0]):
+        for i in range(dense.shape[1]):
+            dense[row, i] = _log_plus_3(dense[row, i])
+
+
 @kernel
 def _finish_rows(
     stored_labels: np.ndarray,
@@ -176,7 +190,7 @@ def _finish_rows(
         for i in range(dense.shape[1]):
             value = dense[row, i]
             if log_plus_3:
-                value = np.float32(0) if value < -2 else math.log(value + np.float32(3))
+                value = _log_plus_3(value)
             elif signed_log1p:
                 value = math.copysign(math.log1p(abs(value)), value)
             if not math.isfinite(value):

@@ -8,8 +8,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from data_tools.criteo.options import add_skip_argument, add_split_arguments
-from data_tools.options import add_min_count_argument
+from data_tools.options import add_min_count_argument, add_skip_argument, add_split_arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from data_tools.criteo.options import add_skip_argument, add_split_arguments, positive_integer
+from data_tools.options import add_skip_argument, add_split_arguments, positive_integer
 
 KIND = "criteo"
 MIN_COUNTS = {"log": 10, "reference": 1}  # by recipe
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from data_tools.criteo.encoder import OneHotEncoder
     from data_tools.criteo.prepare import prepare_text
-    from data_tools.criteo.splits import Fractions
+    from data_tools.splits import Fractions
 
     prepare_text(
         args.raw,

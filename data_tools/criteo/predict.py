@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from pathlib import Path
 from typing import Callable, Iterator
 
 import numpy as np
 
 from common.data.manifest import Manifest
+from common.data.records import apply_log_plus_3
 from common.data.schema import Rows
-from common.jit import kernel
 from data_tools.criteo.encoder import OneHotEncoder
 from data_tools.criteo.fitted import Fitted
 from data_tools.criteo.parse import read_rows
@@ -33,11 +32,5 @@ def encode_text(encode: Callable[[np.ndarray], Rows], paths: list[Path]) -> Iter
 
 def as_read(stored: Rows) -> Rows:
     """Rows as the record reader would give them back."""
-    _log_plus_3(stored.dense.reshape(-1))
+    apply_log_plus_3(stored.dense)
     return stored
-
-
-@kernel
-def _log_plus_3(counts: np.ndarray) -> None:
-    for i in range(len(counts)):  # NumPy's logarithm can differ from the reader's in the last bit
-        counts[i] = math.log(max(counts[i], np.float32(-2)) + np.float32(3))

@@ -15,9 +15,9 @@ from data_tools.criteo import spool as spool_format
 from data_tools.criteo.columns import labelled_columns
 from data_tools.criteo.fitted import Fitted
 from data_tools.criteo.rows import RawReader
-from data_tools.criteo.splits import Fractions, describe, write_splits
 from data_tools.criteo.spool import Spool
 from data_tools.progress import Progress
+from data_tools.splits import Fractions, describe, write_splits
 from data_tools.text.table import open_table
 
 MakeEncoder = Callable[[Fitted], Any]  # gives an object with `schema` and `encode(raw) -> Rows`

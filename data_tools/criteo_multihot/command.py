@@ -9,7 +9,7 @@ import argparse
 from pathlib import Path
 
 from common.errors import UserError
-from data_tools.criteo.options import add_skip_argument, add_split_arguments, positive_integer
+from data_tools.options import add_skip_argument, add_split_arguments, positive_integer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,9 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from data_tools.criteo.splits import Fractions
     from data_tools.criteo_multihot import prepare
     from data_tools.criteo_multihot.mlperf import holds_arrays
+    from data_tools.splits import Fractions
 
     fractions = Fractions(args.test_fraction, args.valid_fraction)
     if not holds_arrays(args.raw):

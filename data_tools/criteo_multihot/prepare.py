@@ -12,9 +12,9 @@ from typing import Sequence
 from common.data.manifest import LOG_PLUS_3
 from common.data.writer import DatasetWriter
 from data_tools.criteo.prepare import identify, prepare_text
-from data_tools.criteo.splits import Fractions, describe, write_splits
 from data_tools.criteo_multihot.bags import SCHEMA, MultiHotEncoder
 from data_tools.criteo_multihot.mlperf import open_days, read_days
+from data_tools.splits import Fractions, describe, write_splits
 
 KIND = "criteo-multihot"
 FROM_ARRAYS, FROM_TEXT = "mlperf", "text"

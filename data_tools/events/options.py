@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from data_tools.criteo.options import fraction, positive_integer
-from data_tools.options import add_min_count_argument, add_seed_argument
+from data_tools.options import add_min_count_argument, add_seed_argument, fraction, positive_integer
 
 
 def add_event_options(parser: argparse.ArgumentParser, tags: str, max_tags: int, hide_users: float) -> None:

@@ -10,8 +10,8 @@ import numpy as np
 from common.data.schema import Rows
 from common.data.writer import DatasetWriter
 from common.errors import UserError
-from data_tools.criteo.splits import Fractions
 from data_tools.events.encoder import EventEncoder, Events
+from data_tools.splits import Fractions
 from data_tools.summary import Summary
 from data_tools.vocabulary import UNKNOWN
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from data_tools.criteo.options import add_skip_argument, add_split_arguments, positive_integer
 from data_tools.events.options import add_event_options
+from data_tools.options import add_skip_argument, add_split_arguments, positive_integer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from common.data.writer import DatasetWriter
 from common.errors import UserError
-from data_tools.criteo.splits import Fractions
 from data_tools.events.catalogue import CatalogueBuilder
 from data_tools.events.encoder import EventEncoder, Events, add_history
 from data_tools.events.histories import History
 from data_tools.events.prepare import USER, look_up, split_by_time, write_splits
 from data_tools.movielens import files
+from data_tools.splits import Fractions
 from data_tools.summary import warn
 from data_tools.text.bad_rows import BadRows
 from data_tools.vocabulary import SchemaBuilder

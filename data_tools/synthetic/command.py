@@ -5,8 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from data_tools.criteo.options import add_split_arguments, positive_integer
-from data_tools.options import add_seed_argument
+from data_tools.options import add_seed_argument, add_split_arguments, positive_integer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from data_tools.criteo.splits import Fractions
+    from data_tools.splits import Fractions
     from data_tools.synthetic.prepare import prepare
 
     prepare(args.out, args.rows, args.seed, Fractions(args.test_fraction, args.valid_fraction), args.raw_out)

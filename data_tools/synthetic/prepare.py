@@ -11,7 +11,7 @@ from common.errors import UserError
 from data_tools.criteo.command import KIND, MIN_COUNTS
 from data_tools.criteo.encoder import OneHotEncoder
 from data_tools.criteo.prepare import fit_and_write
-from data_tools.criteo.splits import Fractions, describe
+from data_tools.splits import Fractions, describe
 from data_tools.synthetic.generator import Generator
 from data_tools.synthetic.text import write_text
 

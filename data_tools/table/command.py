@@ -9,8 +9,13 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from data_tools.criteo.options import add_skip_argument, add_split_arguments, positive_integer
-from data_tools.options import add_min_count_argument, add_seed_argument
+from data_tools.options import (
+    add_min_count_argument,
+    add_seed_argument,
+    add_skip_argument,
+    add_split_arguments,
+    positive_integer,
+)
 
 ROLE_HELP = {
     "numeric": "a number",

@@ -13,8 +13,8 @@ import numpy as np
 from common.data.schema import Rows
 from common.data.writer import DatasetWriter
 from common.errors import UserError
-from data_tools.criteo.splits import Fractions
 from data_tools.progress import Progress
+from data_tools.splits import Fractions
 from data_tools.summary import Summary, warn
 from data_tools.table.columns import Plan
 from data_tools.table.encoder import TableEncoder

@@ -59,9 +59,9 @@ def job(tmp_path, monkeypatch):
 )
 def test_an_interrupted_job_keeps_its_work_and_ends_the_same(job, tmp_path, monkeypatch, capsys, owner, name, stop_at):
     out = tmp_path / "data"
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch:
         watch(patch, owner, name, stop_at, interrupt)
-        cli.main([*job, "--out", str(out)])
+        assert cli.main([*job, "--out", str(out)]) == 130
     with pytest.raises(UserError, match="does not exist"):
         open_dataset(out)
 
@@ -93,9 +93,9 @@ cli.main(sys.argv[1:])
 
 
 def test_a_changed_input_starts_afresh(job, tmp_path, monkeypatch):
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch:
         watch(patch, DatasetWriter, "commit", 1, interrupt)
-        cli.main([*job, "--out", str(tmp_path / "data")])
+        assert cli.main([*job, "--out", str(tmp_path / "data")]) == 130
     write(tmp_path / "first", ROWS[:10])
     labels = all_rows(prepare(*job, out=tmp_path / "data")).labels
     assert labels.ravel().tolist() == [int(row[0]) for row in ROWS[:10] + ROWS[300:]]

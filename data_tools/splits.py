@@ -9,7 +9,7 @@ from common.data.schema import Rows
 from common.data.writer import DatasetWriter
 from common.errors import UserError
 from data_tools.ahead import ahead
-from data_tools.criteo.options import DEFAULT_TEST_FRACTION
+from data_tools.options import DEFAULT_TEST_FRACTION
 from data_tools.progress import Progress
 
 
