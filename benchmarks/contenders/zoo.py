@@ -1,0 +1,89 @@
+"""mxzoo's own graph and input pipeline, as `mxzoo train` builds them."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+from typing import Any, Callable, Sequence
+
+import numpy as np
+
+from common import options, sdk
+from common.data.batches import training_batches
+from common.data.dataset import open_dataset
+from common.data.order import Position
+from common.features import Inputs
+from common.launch import threads_per_rank
+from common.layers import Network
+from common.model import load_definition
+from common.portable.api.state import ancestors
+from common.ranks import any_rank
+from common.recipe import load_recipe
+from common.schedule import Schedule
+from common.tf_compat import tf
+from common.training.graph import Graph
+
+
+def training(model: str, data: str, flags: Sequence[str] = (), fill: bool = False) -> Callable[[], Any]:
+    """With `fill`, every key of the vocabulary has its row before the first step."""
+    graph = _started(model, data, flags)
+    for table in graph.tables.all if fill else ():
+        shard, keys = table.engine.shard, np.random.RandomState(0).permutation(graph.model.features.schema.id_count)
+        rows = shard.blank_rows(1 << 16)
+        rows[:, : shard.dim] = np.random.RandomState(0).normal(0, 0.05, (len(rows), shard.dim))
+        for start in range(0, len(keys), len(rows)):
+            shard.store(keys[start : start + len(rows)], rows)
+    return lambda: (graph.train_loop(), any_rank(False, False))  # the second is the loop's check for a signal
+
+
+def embedding(data: str, flags: Sequence[str] = ()) -> Callable[[], Any]:
+    """DCNv2's lookup, pooling and update, with the cheapest loss that reaches every value."""
+    return _started("dcnv2", data, flags, embedding_only=True).train_loop
+
+
+def matrix_products(model: str, data: str, flags: Sequence[str] = ()) -> Callable[[], Any]:
+    """The matrix products of the model's step, one after another, and nothing else."""
+    graph = _started(model, data, flags)
+    products = [op for op in ancestors([graph.step.op]) if op.type == "MatMul"]
+    graph.close()
+    sdk.reset()
+    with tf.Graph().as_default():
+        last = tf.no_op()
+        for op in products:
+            operands = [tf.Variable(tf.random.uniform(tensor.shape), use_resource=False) for tensor in op.inputs]
+            with tf.control_dependencies([last]):
+                last = tf.matmul(*operands, op.get_attr("transpose_a"), op.get_attr("transpose_b")).op
+        config = tf.ConfigProto(intra_op_parallelism_threads=threads_per_rank())
+        config.graph_options.rewrite_options.disable_meta_optimizer = True  # it would drop the unused results
+        session = tf.Session(config=config)
+        session.run(tf.global_variables_initializer())
+    return lambda: session.run(last)
+
+
+def _started(name: str, data: str, flags: Sequence[str], embedding_only: bool = False) -> Graph:
+    parser = argparse.ArgumentParser()
+    options.add_training_options(parser)
+    recipe, dataset = load_recipe(name), open_dataset(data)
+    settings, model_cfg = options.resolve(recipe, parser.parse_args(flags), environment={})
+    model = load_definition(name)(model_cfg, dataset.schema)
+    if embedding_only:
+        (table,) = model.tables
+
+        def forward(_: Network, inputs: Inputs) -> tf.Tensor:
+            return tf.reduce_sum(inputs.fields(table), axis=[1, 2])[:, None]
+
+        model = dataclasses.replace(model, forward=forward)
+    sdk.select("portable")
+    graph, world = Graph(model, settings, recipe.table_sizes, Schedule()), sdk.world()
+    batches = training_batches(
+        dataset.split("train"),
+        Position(),
+        batch_size=settings.batch_size,
+        rank=world.rank,
+        ranks=world.size,
+        seed=settings.seed,
+        shuffle=True,
+        id_columns=model.features.id_columns,
+    )
+    graph.train_feed.start(graph.start(), batches)
+    return graph

@@ -1,0 +1,103 @@
+"""Times contenders in turns, each in a process of its own, so that a noisy machine slows all of them alike."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Mapping
+
+ROOT = Path(__file__).resolve().parent.parent
+
+# What mxzoo sets for itself, given to everyone.
+_ALLOCATOR = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
+_START_RANKS = (
+    "import sys; from common.launch import start_ranks; sys.exit(start_ranks(sys.argv[2:], int(sys.argv[1])))"
+)
+
+
+@dataclass
+class Contender:
+    builder: str  # MODULE:FUNCTION in benchmarks.contenders
+    options: Mapping[str, Any]
+    python: str = sys.executable
+    ranks: int = 1
+    cores: int | None = None  # confine the process, or all its ranks, to this many
+    seconds: list[float] = field(default_factory=list)  # for one step, in each round
+    peak_megabytes: float = 0.0
+
+    @property
+    def milliseconds(self) -> float:
+        return 1000 * statistics.median(self.seconds)
+
+
+def race(contenders: Mapping[str, Contender], warm_up: int, steps: int, rounds: int) -> None:
+    """Fills in each contender's times and peak memory, and prints them."""
+    with ExitStack() as stack:
+        connections = {}
+        for name, contender in contenders.items():  # one at a time, as building takes the most memory
+            connections[name] = _start(stack, name, contender)
+            _run(contender, connections[name], warm_up)
+        for _ in range(rounds):
+            for name, contender in contenders.items():
+                contender.seconds.append(_run(contender, connections[name], steps) / steps)
+    print(f"\n| Medians of {rounds} rounds of {steps} steps | ms a step | peak MB |\n|---|---|---|")
+    for name, contender in contenders.items():
+        print(f"| {name} | {contender.milliseconds:,.1f} | {contender.peak_megabytes:,.0f} |")
+    print()
+
+
+def time_ratio(slow: Contender, fast: Contender, factor: float = 1) -> str:
+    """The median of the rounds' ratios, and their range."""
+    ratios = sorted(factor * a / b for a, b in zip(slow.seconds, fast.seconds))
+    return f"{statistics.median(ratios):.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+
+
+def _start(stack: ExitStack, name: str, contender: Contender) -> list[Any]:
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    listener = stack.enter_context(socket.socket(socket.AF_UNIX))
+    listener.bind(str(folder / "socket"))
+    listener.listen()
+    listener.settimeout(1)
+    arguments = [str(folder / "socket"), contender.builder, json.dumps(contender.options, default=str)]
+    command = [contender.python, "-m", "benchmarks.worker", *arguments]
+    if contender.ranks > 1:
+        command = [contender.python, "-c", _START_RANKS, str(contender.ranks), *command]
+    cores = sorted(os.sched_getaffinity(0))[: contender.cores]
+    log = stack.enter_context((folder / "log").open("w"))
+    process = subprocess.Popen(
+        command,
+        cwd=ROOT,
+        env={**os.environ, **_ALLOCATOR},
+        stdout=log,
+        stderr=log,
+        preexec_fn=lambda: os.sched_setaffinity(0, cores),
+    )
+    stack.callback(process.wait)
+    connections: list[Any] = []
+    while len(connections) < contender.ranks:
+        try:
+            connection = stack.enter_context(listener.accept()[0])
+        except socket.timeout:
+            if process.poll() is not None:
+                sys.exit(f"{name} could not start:\n{(folder / 'log').read_text()}")
+        else:
+            connections.append((stack.enter_context(connection.makefile("rw")), folder / "log"))
+    return connections
+
+
+def _run(contender: Contender, connections: list[Any], steps: int) -> float:
+    for stream, _ in connections:
+        print(steps, file=stream, flush=True)
+    replies = [[float(number) for number in stream.readline().split()] for stream, _ in connections]
+    if not all(replies):
+        sys.exit(f"{contender.builder} failed:\n{connections[0][1].read_text()}")
+    contender.peak_megabytes = sum(megabytes for _, megabytes in replies)
+    return max(seconds for seconds, _ in replies)
