@@ -9,7 +9,7 @@ from typing import Any, Sequence
 from common.console import run_command
 from common.launch import run_module
 from data_tools import cli as prepare
-from run_scripts import checkpoints, doctor, evaluate, export, predict, run_script, train
+from run_scripts import checkpoints, doctor, evaluate, export, predict, report, run_script, train
 
 _COMMANDS: dict[str, tuple[Any, str]] = {
     "prepare": (prepare, "turn raw files into a prepared data set"),
@@ -17,6 +17,7 @@ _COMMANDS: dict[str, tuple[Any, str]] = {
     "evaluate": (evaluate, "metrics of a saved model"),
     "predict": (predict, "score raw rows"),
     "export": (export, "write a SavedModel of stock ops"),
+    "report": (report, "curves and a comparison of runs, as one HTML file"),
     "checkpoints": (checkpoints, "list, verify or compact a run's checkpoints"),
     "run": (run_script, "run an unmodified mxRec script on the portable runtime"),
     "doctor": (doctor, "versions, back end, MPI, and what is missing"),

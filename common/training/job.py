@@ -155,6 +155,7 @@ def _environment(graph: Graph, dataset: Dataset, schedule: Schedule) -> dict[str
     return {
         "command": sys.argv,
         "backend": sdk.backend(),
+        "emulated": sdk.is_emulated(),
         "ranks": sdk.world().size,
         "versions": installed_versions(),
         "data": {"kind": dataset.manifest.kind, "generated": dataset.manifest.generated},

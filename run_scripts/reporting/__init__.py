@@ -1,0 +1,1 @@
+"""Run directories in, one self-contained HTML page out. Needs no TensorFlow."""
