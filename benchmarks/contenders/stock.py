@@ -17,7 +17,11 @@ _ROWS_PER_RECORD = 1024
 def wide_deep(data: str, batch_size: int, optimizer: str) -> Callable[[], Any]:
     labels, ids, rows, _ = _input(data, batch_size)
     wide, deep = (tf.gather(_table(rows, dim), ids) for dim in (1, 8))
-    sparse = tf.contrib.opt.LazyAdamOptimizer() if optimizer == "lazy_adam" else tf.train.AdagradOptimizer(0.01)
+    sparse = tf.train.AdagradOptimizer(0.01)
+    if optimizer == "lazy_adam":
+        from tensorflow.contrib.opt import LazyAdamOptimizer  # only TensorFlow 1 has it
+
+        sparse = LazyAdamOptimizer()
     loss = _loss(wide, deep, labels)
     tables, dense = tf.trainable_variables()[:2], tf.trainable_variables()[2:]
     gradients = list(zip(tf.gradients(loss, tables + dense), tables + dense))

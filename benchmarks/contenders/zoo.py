@@ -85,5 +85,5 @@ def _started(name: str, data: str, flags: Sequence[str], embedding_only: bool = 
         shuffle=True,
         id_columns=model.features.id_columns,
     )
-    graph.train_feed.start(graph.start(), batches)
+    graph.train_feed.start(graph.start(), enumerate(batches, 1))
     return graph
