@@ -42,7 +42,7 @@ mark { margin-left: .4rem; padding: .05rem .45rem; border-radius: 1rem; backgrou
 figure { padding: .8rem .9rem .5rem; }
 figcaption { font-weight: 600; }
 figcaption small { font-weight: 400; }
-svg { display: block; width: 100%; height: auto; }
+svg { display: block; width: 100%; height: auto; overflow: visible; }
 svg text { font-family: inherit !important; }
 .scrolls { overflow-x: auto; }
 table { width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums; }
@@ -108,7 +108,7 @@ def _notes(runs: Sequence[Run]) -> Iterator[str]:
         "The Ascend back end was emulated on a CPU, so these are not an NPU's figures": lambda run: run.emulated,
         "Unfinished, with curves so far and no test figures": lambda run: not run.test,
         "AUC is undefined, as a label has one class only in the test rows": lambda run: run.test.get("auc", 0) is None,
-        "A run's figures are means over its labels": lambda run: run.tasks,
+        "With several labels, a run's own row is their mean": lambda run: run.tasks,
         "Steps were skipped, as the loss or a gradient was not finite": lambda run: run.test.get("skipped_steps"),
     }
     for note, applies in notes.items():

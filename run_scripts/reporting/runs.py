@@ -32,11 +32,11 @@ class Tier(NamedTuple):
 
     table: str
     name: str | None
-    keys: int
-    hit_rate: float | None = None
-    bytes_read: int | None = None
-    bytes_written: int | None = None
-    largest_send_count: int | None = None
+    keys: float | None
+    hit_rate: float | None
+    bytes_read: float | None
+    bytes_written: float | None
+    largest_send_count: float | None
 
 
 @dataclass
@@ -148,7 +148,7 @@ def _numbers(figures: dict[str, Any], *names: str) -> dict[str, float | None]:
 
 def _tiers(table: str, report: dict[str, Any]) -> list[Tier]:
     return [
-        Tier(table, tier.get("tier"), *_numbers({**report, **tier}, *Tier._fields[2:]).values())  # type: ignore
+        Tier(table, tier.get("tier"), **_numbers({**report, **tier}, *Tier._fields[2:]))
         for tier in report.get("tiers", [{}])
     ]
 

@@ -97,7 +97,7 @@ def _metric(figures: Mapping[str, float | None], name: str, best: float | None =
     value = figures.get(name)
     if value is None:
         return "undefined" if figures and name == "auc" else _ABSENT
-    return tag("strong", f"{value:.4f}") if value == best else f"{value:.4f}"
+    return tag("strong", f"{value:.4f}") if best is not None and round(value, 4) == round(best, 4) else f"{value:.4f}"
 
 
 def _number(value: float | None, form: str = ",.0f") -> str:
