@@ -50,6 +50,10 @@ class Features:
         self.bags = [size for size, _ in bags]
         self._averaged = np.array([mean and size > 1 for size, mean in bags])
 
+        vocabularies = [field.vocabulary or field.name for field in self.fields]
+        self.weight_columns = [vocabularies[:number].count(name) for number, name in enumerate(vocabularies)]
+        self.weights_dim = max(self.weight_columns) + 1  # of a table that `Inputs.weights` reads
+
     def require(self, present: object, what: str) -> None:
         if not present:
             kinds = sorted({feature.kind for feature in self.schema.features})
@@ -93,6 +97,16 @@ class Inputs:
         """[batch, fields, dim]"""
         pooled = self._lookup(table)
         return pooled[:, : len(self._features.fields)] if self._features.sequences else pooled
+
+    def weights(self, table: str) -> tf.Tensor:
+        """[batch, fields, 1], for a linear model. Fields that share a vocabulary each read a column of their own.
+
+        Otherwise a film would weigh the same as the candidate, among the liked and among the disliked.
+        """
+        fields, dim = self.fields(table), self._features.weights_dim
+        if dim == 1:
+            return fields
+        return tf.reduce_sum(fields * np.eye(dim, dtype=np.float32)[self._features.weight_columns], 2, keepdims=True)
 
     def histories(self, table: str) -> dict[str, History]:
         features = self._features

@@ -18,8 +18,15 @@ recipe = Recipe(
     settings={"batch_size": 4096, "epochs": 1},
     presets={
         "small": Preset(
-            {"batch_size": 256, "learning_rate": 0.002, "decay_share": 0.5, "access_threshold": 2},
-            {"emb_dim": 8, "hidden_units": [128, 64]},
+            {
+                "batch_size": 512,
+                "epochs": 3,
+                "learning_rate": 0.004,
+                "sparse_learning_rate": 0.0005,
+                "decay_share": 0.5,
+                "access_threshold": 2,
+            },
+            {"numeric": "both", "emb_dim": 8, "emb_stddev": 0.001, "hidden_units": [128, 64], "dropout": 0.2},
         ),
     },
 )

@@ -20,10 +20,10 @@ from deepfm.optimizer import optimizers
 
 def define(cfg: EasyDict, schema: Schema) -> Model:
     features = Features(schema, recipe.name, cfg.numeric)
-    tables = {"weights": Table(1, stddev=0), "embeddings": Table(cfg.emb_dim, cfg.emb_stddev)}
+    tables = {"weights": Table(features.weights_dim, stddev=0), "embeddings": Table(cfg.emb_dim, cfg.emb_stddev)}
 
     def forward(net: Network, inputs: Inputs) -> tf.Tensor:
-        return deepfm(net, cfg, inputs.fields("weights"), inputs.fields("embeddings"), inputs.dense)
+        return deepfm(net, cfg, inputs.weights("weights"), inputs.fields("embeddings"), inputs.dense)
 
     return Model(features, tables, forward, optimizers, loss_scale)
 

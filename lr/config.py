@@ -16,13 +16,14 @@ recipe = Recipe(
     presets={
         "small": Preset(
             {
-                "batch_size": 256,
-                "epochs": 1,
+                "batch_size": 512,
+                "epochs": 3,
                 "optimizer": "adagrad",
+                "learning_rate": 0.04,
                 "decay_share": 0.5,
                 "access_threshold": 2,
             },
-            {},
+            {"numeric": "both"},
         ),
     },
 )

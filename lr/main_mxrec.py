@@ -20,10 +20,10 @@ from lr.optimizer import optimizers
 
 def define(cfg: EasyDict, schema: Schema) -> Model:
     features = Features(schema, recipe.name, cfg.numeric)
-    tables = {"weights": Table(1, stddev=0)}  # the loss is convex, so there is no symmetry to break
+    tables = {"weights": Table(features.weights_dim, stddev=0)}  # convex, so there is no symmetry to break
 
     def forward(net: Network, inputs: Inputs) -> tf.Tensor:
-        return lr(net, inputs.fields("weights"), inputs.dense)
+        return lr(net, inputs.weights("weights"), inputs.dense)
 
     return Model(features, tables, forward, optimizers, loss_scale)
 

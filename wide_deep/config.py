@@ -17,8 +17,15 @@ recipe = Recipe(
     settings={"batch_size": 4096, "epochs": 1},
     presets={
         "small": Preset(
-            {"batch_size": 256, "learning_rate": 0.002, "decay_share": 0.5, "access_threshold": 2},
-            {"emb_stddev": 0.01},
+            {
+                "batch_size": 256,
+                "epochs": 2,
+                "learning_rate": 0.002,
+                "sparse_learning_rate": 0.001,
+                "decay_share": 0.5,
+                "access_threshold": 2,
+            },
+            {"emb_stddev": 0.001},
         ),
     },
     table_sizes=TableSizes(keys_per_sample=46000 / 4096),
