@@ -1,0 +1,52 @@
+"""What it takes to hold a model against its paper and its published recipe."""
+
+import argparse
+import importlib
+
+import numpy as np
+
+from common.layers import Network
+from common.loss_scale import DelayedLossScale
+from common.options import resolve
+from common.recipe import load_recipe
+from common.tf_compat import tf
+
+
+def random_inputs(floats):
+    """Six rows of four fields of width three, and their floats if there are any."""
+    random = np.random.RandomState(1)
+    return random.normal(size=(6, 4, 3)), random.normal(size=(6, floats)) if floats else None
+
+
+def scored(forward, cfg, fields, dense, *arguments):
+    """The logits with every weight and bias drawn at random, and those weights by name."""
+    random = np.random.RandomState(2)
+    with tf.Graph().as_default(), tf.Session() as session:
+        inputs = [
+            None if x is None else tf.placeholder_with_default(x.astype(np.float32), [None, *x.shape[1:]])
+            for x in (fields, dense)
+        ]
+        logits = forward(Network(seed=1), cfg, *inputs, *arguments)
+        values = {variable: random.uniform(-0.4, 0.5, variable.shape.as_list()) for variable in tf.global_variables()}
+        return session.run(logits, values), {variable.op.name: value for variable, value in values.items()}
+
+
+def affine(weights, name, x):
+    return x @ weights[f"{name}/kernel"] + weights[f"{name}/bias"]
+
+
+def mlp(weights, name, x, layers):
+    for layer in range(layers):
+        x = np.maximum(affine(weights, f"{name}/layer_{layer}", x), 0)
+    return x
+
+
+def softmax(x):
+    return np.exp(x) / np.exp(x).sum()
+
+
+def resolved(model, **variables):
+    """The settings, and the rates and loss scale, that these environment variables give."""
+    settings, _ = resolve(load_recipe(model), argparse.Namespace(), variables)
+    main = importlib.import_module(f"{model}.main_mxrec")
+    return settings, DelayedLossScale(main.loss_scale, getattr(main.optimizers, settings.optimizer), settings)
