@@ -60,7 +60,15 @@ recipe = Recipe(
             {"bottom_to_top": True, "mlp_init": "glorot_normal"},
         ),
         "small": Preset(
-            {**_NO_SCHEDULE, "batch_size": 256, "learning_rate": 0.002, "decay_share": 0.5, "access_threshold": 2},
+            {
+                **_NO_SCHEDULE,
+                "batch_size": 512,
+                "epochs": 2,
+                "learning_rate": 0.003,
+                "sparse_learning_rate": 0.0006,  # low, so that the second epoch does not memorise rare ids
+                "decay_share": 0.5,
+                "access_threshold": 2,
+            },
             {
                 "numeric": "both",
                 "emb_dim": 8,
@@ -68,7 +76,7 @@ recipe = Recipe(
                 "bottom_units": [64, 16],
                 "cross_layers": 2,
                 "cross_rank": 32,
-                "top_units": [128, 64],
+                "top_units": [64, 32],
             },
         ),
     },
