@@ -173,10 +173,10 @@ def save_tables(tables: Sequence[Any], directory: Path, delta: bool) -> dict[Pat
     return storage.save_tables([table.engine for table in tables], directory, delta)
 
 
-def load_table(table: Any, directory: Path, weights_only: bool = False) -> None:
+def load_table(table: Any, directory: Path, **options: Any) -> None:
     from common.portable.engine import storage
 
-    storage.load_table(table.engine, directory, weights_only)
+    storage.load_table(table.engine, directory, **options)
 
 
 def mark_saved(table: Any) -> None:

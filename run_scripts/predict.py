@@ -20,8 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """One `score` a row, in order. A model with several labels adds a column for each further one."""
-    if os.path.lexists(args.target):
-        raise UserError(f"{args.target} already exists; remove it or choose another name")
+    _check_new(args.target)
 
     from data_tools.encoders import encode_raw
 
@@ -36,8 +35,14 @@ def run(args: argparse.Namespace) -> None:
             for scores in saved.predict(chunks):
                 writer.writerows([f"{score:.9g}" for score in row] for row in scores.tolist())
                 rows += len(scores)
+        _check_new(args.target)  # scoring may have taken hours
         draft.rename(args.target)
     finally:
         if draft.exists():
             draft.unlink()
     say(f"wrote the scores of {rows:,} rows, from step {saved.step:,}, to {args.target}")
+
+
+def _check_new(target: Path) -> None:
+    if os.path.lexists(target):
+        raise UserError(f"{target} already exists; remove it or choose another name")

@@ -14,9 +14,11 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import math
 import shutil
 import time
 import uuid
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Mapping, NamedTuple, Sequence
 
@@ -64,13 +66,14 @@ class Checkpointer:
         self._chain: list[Checkpoint] = []  # ends in the state that was last saved or restored
         self._seen = Resumed()
         self._saved_at: float | None = None
-        self._lock: DirectoryLock | None = None
-        self._claim()
-        suspend.listen()
+        with ExitStack() as held:
+            self._claim(held)
+            held.enter_context(suspend.listen())
+            self._held = held.pop_all()
 
     def close(self) -> None:
-        if self._lock:
-            self._lock.release()
+        """Give up the folder and the signals."""
+        self._held.close()
 
     def restore(self, session: tf.Session, step: int | None = None) -> Resumed:
         """Load the newest whole checkpoint, or that of one step. With none in the folder, nothing changes."""
@@ -100,8 +103,8 @@ class Checkpointer:
     ) -> bool:
         """Save if it is due, forced or asked for by a signal, and say whether it did.
 
-        `step` and `epoch` count what is complete, and `extra` is any JSON. The checkpoint with the highest `score` is
-        kept. After a signal to any rank, this saves and raises `Suspended`.
+        `step` and `epoch` count what is complete, and `extra` is any JSON. Of those saved, the one with the highest
+        `score` is kept. After a signal to any rank, this saves and raises `Suspended`.
         """
         if self._saved_at is None:
             raise UserError("call restore() before step(), or an earlier run's checkpoints would be ignored")
@@ -112,17 +115,18 @@ class Checkpointer:
         ends_epoch = epoch > before.epoch
         due = force or suspending or timed_out or counted or (ends_epoch and policy.every_epoch)
         if due:
-            self._save(session, {"epoch": epoch, "extra": _as_json(extra)}, step, ends_epoch, score)
+            score = float(score) if score is not None and math.isfinite(score) else None
+            self._save(session, {"epoch": int(epoch), "extra": _as_json(extra)}, int(step), bool(ends_epoch), score)
             self._saved_at = time.monotonic()
         if suspending:
             say(f"suspended at step {step:,}; the same command again resumes")
             raise suspend.acknowledge()
-        return due
+        return bool(due)
 
-    def _claim(self) -> None:
+    def _claim(self, held: ExitStack) -> None:
         def lock() -> None:
             self.store.directory.mkdir(parents=True, exist_ok=True)
-            self._lock = DirectoryLock(self.store.directory)
+            held.callback(DirectoryLock(self.store.directory).release)
             self.store.begin()
 
         on_first_rank(lock)
@@ -142,7 +146,8 @@ class Checkpointer:
             raise UserError(f"cannot save step {step} after step {last.step}; count on from what restore() returned")
         try:
             if last and step == last.step:  # the weights are on disk already
-                self._amend(dataclasses.replace(last, score=last.score if score is None else score, **news))
+                score = last.score if score is None else score
+                self._amend(dataclasses.replace(last, score=score, ends_epoch=last.ends_epoch or ends_epoch, **news))
             else:
                 self._write(session, step, {"ends_epoch": ends_epoch, "score": score, **news})
         except (OSError, RunError) as error:
@@ -163,7 +168,9 @@ class Checkpointer:
         def begin() -> bool:
             store.set_aside_after(last.step if last else -1)
             store.begin()
-            return 0 < len(self._chain) <= self.policy.deltas and all(link.path.is_dir() for link in self._chain)
+            if last is None or last.about != self._about:  # other settings may give the tables other fields
+                return False
+            return len(self._chain) <= self.policy.deltas and all(link.path.is_dir() for link in self._chain)
 
         def commit() -> Checkpoint:
             if self._encoding and not delta:

@@ -72,16 +72,41 @@ class CheckpointManifest:
             if path.stat().st_size != expected:
                 raise BrokenCheckpointError(f"{path} has {path.stat().st_size:,} bytes, but should have {expected:,}")
 
-    def check_contents(self, directory: Path, share: int = 0, shares: int = 1) -> None:
-        """Check every `shares`-th stretch, so that ranks can divide the work."""
-        stretches = [(name, segment) for name, segments in sorted(self.files.items()) for segment in segments]
-        for name, (offset, length, checksum) in stretches[share::shares]:
+
+class Verifier:
+    """Checks a checkpoint's bytes as a loader reads them, so that they are read once, and then the rest."""
+
+    def __init__(self, directory: Path, manifest: CheckpointManifest) -> None:
+        self._unchecked = {directory / name: list(segments) for name, segments in sorted(manifest.files.items())}
+        self._begun: dict[Path, tuple[Any, int]] = {}
+
+    def see(self, path: Path, data: memoryview) -> None:
+        """The next bytes of a file that is being read from its start."""
+        segments = self._unchecked.get(path)
+        while segments and len(data):
+            _, length, checksum = segments[0]
+            digest, left = self._begun.pop(path, None) or (xxhash.xxh3_64(), length)
+            digest.update(data[:left])
+            if len(data) < left:
+                self._begun[path] = digest, left - len(data)
+                return
+            _compare(path, digest.hexdigest(), checksum)
+            del segments[0]
+            data = data[left:]
+
+    def finish(self, share: int = 0, shares: int = 1) -> None:
+        """Check every `shares`-th stretch that is left, so that ranks can divide the work."""
+        stretches = [(path, segment) for path, segments in self._unchecked.items() for segment in segments]
+        for path, (offset, length, checksum) in stretches[share::shares]:
             try:
-                intact = _segment_of(directory / name, offset, length)[2] == checksum
+                _compare(path, _segment_of(path, offset, length)[2], checksum)
             except OSError as error:
-                raise BrokenCheckpointError(f"cannot read {directory / name}: {error.strerror}") from None
-            if not intact:
-                raise BrokenCheckpointError(f"{directory / name} is corrupt: its checksum does not match")
+                raise BrokenCheckpointError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _compare(path: Path, found: str, expected: str) -> None:
+    if found != expected:
+        raise BrokenCheckpointError(f"{path} is corrupt: its checksum does not match")
 
 
 def describe_files(directory: Path, written: Iterable[dict[Path, Segment]]) -> dict[str, list[Segment]]:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Sequence
 
 from common import sdk
-from common.checkpoint.manifest import Segment
+from common.checkpoint.manifest import Segment, Verifier
 from common.checkpoint.store import DENSE_PREFIX, Checkpoint
 from common.errors import RunError, UserError
 from common.ranks import on_every_rank
@@ -44,7 +43,7 @@ class ModelState:
             sdk.mark_saved(table)
 
     def read(self, session: tf.Session, chain: Sequence[Checkpoint]) -> None:
-        """Called on every rank. Checksums are verified beside the load, and a failure leaves the tables empty."""
+        """Called on every rank. A failure leaves the tables empty and the variables as they were."""
         last, world = chain[-1], sdk.world()
         for name, width in self.widths.items():
             if last.manifest.tables.get(name) != width:
@@ -52,27 +51,24 @@ class ModelState:
         if len(chain) > 1 and not sdk.is_portable():
             raise UserError(f"the vendor's Saver cannot apply {last.path}; merge it with `mxzoo checkpoints --compact`")
 
-        def verify() -> None:
-            for checkpoint in chain:
-                checkpoint.manifest.check_contents(checkpoint.path, world.rank, world.size)
-
         def load() -> None:
-            with ThreadPoolExecutor(1) as pool:
-                verified = pool.submit(verify)
+            for checkpoint in chain:
+                verifier = Verifier(*checkpoint)
                 try:
-                    for checkpoint in chain if sdk.is_portable() else ():
-                        for table in self.tables:
-                            sdk.load_table(table, checkpoint.tables)
-                finally:
-                    verified.result()  # a corrupt file explains whatever else went wrong
+                    for table in self.tables if sdk.is_portable() else ():
+                        sdk.load_table(table, checkpoint.tables, on_read=verifier.see)
+                except (UserError, OSError):
+                    verifier.finish()  # a corrupt file explains whatever else went wrong
+                    raise
+                verifier.finish(world.rank, world.size)
 
         self._clear()
         try:
             on_every_rank(load)
-        except UserError:
+            self._check_variables(last)
+        except (UserError, OSError):
             self._clear()
             raise
-        self._check_variables(last)
         self._saver.restore(session, last.dense)
         self.mark_saved()
 

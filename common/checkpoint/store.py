@@ -17,7 +17,7 @@ import shutil
 from pathlib import Path
 from typing import Callable, Iterator, NamedTuple, TypeVar
 
-from common.checkpoint.manifest import BrokenCheckpointError, CheckpointManifest
+from common.checkpoint.manifest import BrokenCheckpointError, CheckpointManifest, Verifier
 from common.console import warn
 from common.errors import UserError
 from common.files import sync
@@ -89,7 +89,7 @@ class Store:
     def whole_chain(self, path: Path) -> list[Checkpoint]:
         chain = self.chain(path)
         for checkpoint in chain:
-            checkpoint.manifest.check_contents(checkpoint.path)
+            Verifier(*checkpoint).finish()
         return chain
 
     def newest(self, use: Callable[[Path], Result], step: int | None = None, paths: list[Path] | None = None) -> Result:
@@ -106,6 +106,8 @@ class Store:
                 if path != candidates[0]:
                     warn(f"{error}; trying the checkpoint before {path.name}")
                     continue
+                if step is not None:
+                    raise BrokenCheckpointError(f"{error}; restore that file, or choose another step") from None
                 raise BrokenCheckpointError(
                     f"{error}. There is no whole checkpoint to fall back to; restore that file, or start a new run"
                 ) from None

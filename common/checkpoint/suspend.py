@@ -5,6 +5,7 @@ from __future__ import annotations
 import signal
 import threading
 import time
+from contextlib import ExitStack
 from typing import Any
 
 from common.errors import EXIT_SUSPENDED
@@ -20,10 +21,13 @@ class Suspended(SystemExit):
         super().__init__(EXIT_SUSPENDED)
 
 
-def listen() -> None:
+def listen() -> ExitStack:
+    """Closing the result gives the signals back to their earlier handlers."""
+    earlier = ExitStack()
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT):
-            signal.signal(number, _on_signal)
+            earlier.callback(signal.signal, number, signal.signal(number, _on_signal) or signal.SIG_DFL)
+    return earlier
 
 
 def request() -> None:

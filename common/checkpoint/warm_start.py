@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, Sequence
 
 from common import sdk
-from common.checkpoint.store import Store
+from common.checkpoint.store import Store, step_of
 from common.console import say
 from common.errors import UserError
 from common.ranks import on_every_rank, on_first_rank
 from common.tf_compat import tf
 
-_VENDOR_TABLES = re.compile(r"sparse-(.+-(\d+))")
+_VENDOR_TABLES = re.compile(r"sparse-(.+?(?:-(\d+))?)")
 
 
 def warm_start(session: tf.Session, tables: Sequence[Any], source: str) -> None:
@@ -31,7 +31,10 @@ def warm_start(session: tf.Session, tables: Sequence[Any], source: str) -> None:
         sdk.clear_table(table)
         for folder in table_folders:
             on_every_rank(lambda: sdk.load_table(table, folder, weights_only=True))  # noqa: B023
-    names = [table.table_name for table in chosen] + _load_variables(session, dense, pattern)
+    try:
+        names = [table.table_name for table in chosen] + _load_variables(session, dense, pattern)
+    except tf.errors.OpError as error:
+        raise UserError(f"--warm-start: cannot read {dense}: {error.message}") from None
     if not names:
         raise UserError(f"--warm-start {source}: no table or variable of this model is there under a matching name")
     say(f"warm start from {path}: {', '.join(names)}")
@@ -51,7 +54,7 @@ def _locate(path: Path, step: int | None) -> tuple[list[Path], str]:
     """The folders of tables to apply in order, and the prefix of the dense files."""
     if not path.is_dir():
         raise UserError(f"--warm-start: {path} is not a folder")
-    if path in Store(path.parent).paths():
+    if path in Store(path.parent).paths() and step in (None, step_of(path)):
         chain = Store(path.parent).whole_chain(path)
         return [link.tables for link in chain], chain[-1].dense
     for store in (Store(path / "checkpoints"), Store(path)):
@@ -59,7 +62,8 @@ def _locate(path: Path, step: int | None) -> tuple[list[Path], str]:
             chain = store.newest(store.whole_chain, step)
             return [link.tables for link in chain], chain[-1].dense
     matches = [(_VENDOR_TABLES.fullmatch(folder.name), folder) for folder in (path, *path.iterdir())]
-    saves = [(int(match[2]), folder, match[1]) for match, folder in matches if match and step in (None, int(match[2]))]
+    saves = [(int(match[2] or 0), folder, match[1]) for match, folder in matches if match and folder.is_dir()]
+    saves = [save for save in saves if step in (None, save[0])]
     if not saves:
         raise UserError(f"--warm-start: {path} holds no checkpoint{'' if step is None else f' of step {step}'}")
     _, folder, prefix = max(saves)

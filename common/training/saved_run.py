@@ -104,7 +104,8 @@ class SavedRun:
 def _step(store: Store, checkpoint: str | None) -> int | None:
     best = store.best()
     if checkpoint is None:
-        return best.manifest.step if best and best.manifest.about["settings"]["early_stopping"] else None
+        went_back = best and store.readable()[-1].manifest.about.get("settings", {}).get("early_stopping")
+        return best.manifest.step if best and went_back else None
     if checkpoint == "best":
         if best is None:
             raise UserError("this run has no best checkpoint, as it had no validation split")

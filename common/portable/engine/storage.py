@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
@@ -111,25 +112,35 @@ def _entries(index: KeyIndex, changed: GrowingArray, delta: bool, chunk_rows: in
             yield entries[first : first + chunk_rows]
 
 
-def load_table(table: DistributedTable, directory: Path, weights_only: bool = False) -> None:
-    """Apply a base or a delta over what the table holds. Each rank keeps the keys that it owns."""
+def load_table(
+    table: DistributedTable,
+    directory: Path,
+    weights_only: bool = False,
+    on_read: Callable[[Path, memoryview], None] = lambda path, data: None,
+) -> None:
+    """Apply a base or a delta over what the table holds. Each rank keeps the keys that it owns.
+
+    `on_read` is shown each file's bytes in order, while they are still in the processor's cache.
+    """
     shard, folder = table.shard, directory / table.shard.name
+    owned_chunks = partial(_owned_chunks, table, folder, on_read)
     if not folder.is_dir():
         raise TableFileError(f"table {shard.name!r} is missing from {directory}")
     present = [] if weights_only else layout.fields_in(folder)
     if (folder / layout.DELETED_KEY).exists():
-        for (keys,) in _owned_chunks(table, folder, {layout.DELETED_KEY: ()}):
+        for (keys,) in owned_chunks({layout.DELETED_KEY: ()}):
             shard.remove(keys)
     names = [layout.EMBEDDING] if weights_only else _float_fields(shard)
     with FieldReader(folder, layout.KEY) as reader:
         shard.index.reserve(max(reader.rows // table.owners - len(shard), 0))
-    for keys, rows in _one_ahead(_row_chunks(table, folder, names)):
+    chunks = owned_chunks({layout.KEY: (), **dict.fromkeys(names, (shard.dim,))})
+    for keys, rows in _one_ahead(_whole_rows(shard, chunks)):
         shard.store(keys, rows)
         if shard.admission and layout.ADMISSION_KEY not in present:  # a row without a count was admitted once
             counts = np.full(len(keys), shard.admission.access_threshold)
             shard.admission.record(keys, counts, shard.admission.clock)
     if shard.admission and layout.ADMISSION_KEY in present:
-        for keys, records in _owned_chunks(table, folder, {layout.ADMISSION_KEY: (), layout.ADMISSION_RECORD: (2,)}):
+        for keys, records in owned_chunks({layout.ADMISSION_KEY: (), layout.ADMISSION_RECORD: (2,)}):
             shard.admission.store(keys, records)
         with FieldReader(folder, layout.ADMISSION_STATE) as reader:
             shard.admission.clock, shard.admission.access_threshold, counting = reader.read(1)[0].tolist()
@@ -146,11 +157,10 @@ def _one_ahead(chunks: Iterator[Any]) -> Iterator[Any]:
             chunk = coming.result()
 
 
-def _row_chunks(table: DistributedTable, folder: Path, names: list[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Keys and whole rows, with fresh optimizer state in the slots that are not named."""
-    shard = table.shard
-    whole = len(names) * shard.dim == shard.width
-    for keys, *values in _owned_chunks(table, folder, {layout.KEY: (), **dict.fromkeys(names, (shard.dim,))}):
+def _whole_rows(shard: Shard, chunks: Iterator[list[np.ndarray]]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Keys and whole rows, with fresh optimizer state in the slots that the chunks lack."""
+    for keys, *values in chunks:
+        whole = len(values) * shard.dim == shard.width
         rows = np.empty((len(keys), shard.width), np.float32) if whole else shard.blank_rows(len(keys))
         for number, value in enumerate(values):
             _place(rows, number * shard.dim, value)
@@ -158,7 +168,10 @@ def _row_chunks(table: DistributedTable, folder: Path, names: list[str]) -> Iter
 
 
 def _owned_chunks(
-    table: DistributedTable, folder: Path, fields: dict[str, tuple[int, ...]]
+    table: DistributedTable,
+    folder: Path,
+    on_read: Callable[[Path, memoryview], None],
+    fields: dict[str, tuple[int, ...]],
 ) -> Iterator[list[np.ndarray]]:
     """Aligned chunks of the fields, of which the first holds the keys."""
     with ExitStack() as stack:
@@ -173,6 +186,8 @@ def _owned_chunks(
         chunk_rows = _chunk_rows(table.shard)
         for start in range(0, total, chunk_rows):
             chunk = [reader.read(min(chunk_rows, total - start)) for reader in readers]
+            for reader, values in zip(readers, chunk):
+                on_read(reader.path, values.reshape(-1).view(np.uint8).data)
             mine = chunk[0] != NO_KEY
             if table.owners > 1:
                 mine &= owners_of(chunk[0], table.owners) == table.ranks.rank

@@ -1,0 +1,133 @@
+"""`mxzoo train`, stopped and started again."""
+
+import shutil
+import signal
+
+import numpy as np
+import pytest
+
+from common.checkpoint.store import Store
+from common.files import DirectoryLock
+from common.training import loop
+from tests.checkpoint.own_loop import flip_a_bit, names
+from tests.checkpoint.scenarios import signalled, training
+from tests.runs import assert_same_state, metrics, mxzoo, mxzoo_process, saved_state
+
+
+@pytest.fixture
+def copy(unbroken, tmp_path):
+    return shutil.copytree(unbroken, tmp_path / "run")
+
+
+def go_back_to(run, step):
+    for checkpoint in Store(run / "checkpoints").readable():
+        if checkpoint.manifest.step > step:
+            shutil.rmtree(checkpoint.path)
+
+
+def test_suspending_within_and_between_epochs_repeats_and_loses_no_row(generated_data, unbroken, tmp_path, monkeypatch):
+    def recorded(*args, **kwargs):
+        made.append([])
+        for batch in original(*args, **kwargs):
+            made[-1].append(batch.ids[batch.weight > 0])
+            yield batch
+
+    made, original = [], loop.training_batches
+    monkeypatch.setattr(loop, "training_batches", recorded)
+    arguments = training(generated_data, tmp_path / "run", "--max-steps", 50, "--deltas", 2)
+    legs = {signal.SIGTERM: 9, signal.SIGUSR1: 13, signal.SIGINT: 1}
+    for number, steps in legs.items():
+        assert signalled(arguments, number, steps) == [75]
+    assert mxzoo(*arguments) == 0
+    assert_same_state(saved_state(tmp_path / "run"), saved_state(unbroken))
+
+    assert len(made[-1]) == 27  # the last job made no batch that an earlier one had trained on
+    used = [batch for batches, steps in zip(made, [*legs.values(), 27]) for batch in batches[:steps]]
+    first, second = np.concatenate(used[:22]).tolist(), np.concatenate(used[22:44]).tolist()
+    assert len(first) == len(set(map(tuple, first))) == 5400
+    assert first != second and sorted(first) == sorted(second)
+
+
+def test_a_corrupt_delta_is_named_and_its_steps_are_trained_again(generated_data, unbroken, copy, capsys):
+    damaged = copy / "checkpoints/step-000000040-delta/delta-sparse-model-40/deep_embeddings/embedding/slice.data"
+    flip_a_bit(damaged)
+    assert mxzoo(*training(generated_data, copy, "--max-steps", 50)) == 0
+    output = capsys.readouterr()
+    assert f"warning: {damaged} is corrupt" in output.err
+    assert "resuming at step 30" in output.out
+    assert_same_state(saved_state(copy), saved_state(unbroken))
+
+
+def test_a_missing_table_is_an_error_and_a_fresh_start_is_announced(generated_data, copy, capsys):
+    shutil.rmtree(copy / "checkpoints/step-000000010/sparse-model-10/wide_embeddings")
+    arguments = training(generated_data, copy, "--max-steps", 1)
+    for command in (arguments, ["evaluate", copy, "--data", generated_data]):
+        assert mxzoo(*command) == 2
+        error = capsys.readouterr().err.splitlines()[-1]
+        assert "wide_embeddings" in error and "is missing" in error
+    assert len(names(copy / "checkpoints")) == 5
+    shutil.rmtree(copy / "checkpoints")
+    assert mxzoo(*arguments) == 0
+    assert "training starts again from step 0" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("only_checkpoints", [False, True])
+def test_another_model_or_data_set_is_refused_with_the_difference(
+    generated_data, copy, tmp_path, capsys, only_checkpoints
+):
+    for path in copy.iterdir() if only_checkpoints else ():
+        if path.name != "checkpoints":
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    assert mxzoo("prepare", "synthetic", "--rows", 500, "--out", tmp_path / "other") == 0
+    assert mxzoo(*training(tmp_path / "other", copy, "--set", "emb_dim=4")) == 2
+    error = capsys.readouterr().err
+    assert "wide_deep.emb_dim was 8 and is now 4" in error
+    assert "data was 'criteo, 6000 rows" in error and "is now 'criteo, 500 rows" in error
+
+
+def test_a_second_job_on_a_run_directory_is_refused(generated_data, copy, capsys):
+    lock = DirectoryLock(copy)
+    assert mxzoo(*training(generated_data, copy)) == 2
+    lock.release()
+    assert f"another job is using {copy}" in capsys.readouterr().err
+
+
+def test_admission_and_eviction_resume_exactly_from_deltas(generated_data, tmp_path):
+    flags = ["--faae", "--eviction-threshold", 3, "--evict-every", 4, "--max-steps", 24]
+    assert mxzoo(*training(generated_data, tmp_path / "unbroken", *flags)) == 0
+    arguments = training(generated_data, tmp_path / "run", *flags, "--save-steps", 3, "--deltas", 20)
+    assert signalled(arguments, signal.SIGTERM, 14) == [75]
+    assert mxzoo(*arguments) == 0
+    assert any(path.stat().st_size for path in tmp_path.glob("run/checkpoints/*/*/*/deleted_key/slice.data"))
+    assert_same_state(saved_state(tmp_path / "run"), saved_state(tmp_path / "unbroken"))
+
+
+def test_a_run_can_change_its_cache_mode_at_any_checkpoint(generated_data, unbroken, copy):
+    go_back_to(copy, 20)
+    tiers = ["--batch-size", 256, "--device-vocabulary-size", 6000, "--dynamic-shapes"]
+    for steps, flags in (
+        (28, ["--cache-mode", "SSD", *tiers, "--host-vocabulary-size", 6000]),
+        (36, ["--cache-mode", "DDR", *tiers]),
+        (44, ["--dynamic-expansion"]),
+        (50, []),
+    ):
+        assert mxzoo(*training(generated_data, copy, "--max-steps", steps, *flags)) == 0
+    assert_same_state(saved_state(copy), saved_state(unbroken))
+
+
+def test_checkpoints_move_between_the_back_ends(generated_data, tmp_path):
+    """Without dropout, whose masks differ between the two."""
+
+    def on(run, steps):
+        return training(generated_data, tmp_path / run, "--set", "dropout=0", "--max-steps", steps)
+
+    assert mxzoo(*on("portable", 40)) == 0
+    assert mxzoo(*on("moved", 10), "--save-steps", 5, "--deltas", 1) == 0
+    assert mxzoo("checkpoints", tmp_path / "moved", "--compact") == 0
+    for steps in (20, 30):
+        done = mxzoo_process("run", "-m", "wide_deep.main_mxrec", *on("moved", steps)[2:])
+        assert done.returncode == 0, done.stderr
+        assert f"resuming at step {steps - 10}" in done.stdout
+        assert metrics(tmp_path / "moved")["backend"] == "ascend"
+    assert mxzoo(*on("moved", 40)) == 0
+    assert_same_state(saved_state(tmp_path / "moved"), saved_state(tmp_path / "portable"), atol=1e-5)
