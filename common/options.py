@@ -18,6 +18,14 @@ from common.settings import OPTIONS, Option, Settings
 
 _TRUE, _FALSE = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 _RATES = ("learning_rate", "sparse_learning_rate", "loss_scale")
+# Two ways to say one thing, where the second would win. A choice of the first silences a weaker source of the second.
+_RIVALS = (
+    ("learning_rate", "sparse_learning_rate"),
+    ("learning_rate", "dense_lr"),
+    ("learning_rate", "sparse_lr"),
+    ("sparse_learning_rate", "sparse_lr"),
+    ("decay_share", "decay_samples"),
+)
 
 
 def flag_of(name: str) -> str:
@@ -77,9 +85,11 @@ def resolve(
     optimizer = given.get("optimizer", values["optimizer"])
     if optimizer != values["optimizer"]:  # a preset's rates were chosen for its own optimizer
         values = {name: value for name, value in values.items() if name not in _RATES}
-    if "learning_rate" in given:
-        values.pop("sparse_learning_rate", None)
-    settings = Settings(**{**values, **recipe.by_optimizer.get(optimizer, {}), **given})
+    values.update({**recipe.by_optimizer.get(optimizer, {}), **given})
+    for chosen, rival in _RIVALS:
+        if chosen in given and getattr(args, rival, None) is None:
+            values.pop(rival, None)
+    settings = Settings(**values)
     check_combinations(settings)
     model_cfg = EasyDict(copy.deepcopy({**recipe.model_cfg, **preset.model_cfg}))
     for assignment in getattr(args, "set", None) or ():

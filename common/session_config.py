@@ -21,6 +21,9 @@ def session_config(settings: Settings, iterations_per_loop: int) -> tf.ConfigPro
         config.inter_op_parallelism_threads = 2
         rewrites.arithmetic_optimization = rewrites.OFF  # it makes AddN, whose order of addition depends on timing
     if sdk.is_portable():
+        if iterations_per_loop > 1:  # the runtime counts steps as the device does, by this option
+            npu = rewrites.custom_optimizers.add(name="NpuOptimizer")
+            npu.parameter_map["iterations_per_loop"].i = iterations_per_loop
         return config
 
     rewrites.remapping = rewrites.OFF

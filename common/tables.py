@@ -59,11 +59,12 @@ class Tables:
             options.update(
                 padding_keys=list(settings.padding_key), padding_keys_mask=True, padding_keys_len=self._send_count
             )
-        for name, table in self._model.tables.items():
+        described = list(self._model.tables.values())
+        for number, (name, table) in enumerate(self._model.tables.items()):
             initializer = tf.constant_initializer(0.0)
-            if table.stddev:  # a seed for each table, as the device would otherwise start them alike
-                seed = (settings.seed + list(self._model.tables).index(name)) % I32
-                initializer = tf.truncated_normal_initializer(stddev=table.stddev, seed=seed)
+            if table.stddev:  # a seed for each table, as the device would start them alike; only equal seeds merge
+                offset = described.index(table) if settings.merge_tables else number
+                initializer = tf.truncated_normal_initializer(stddev=table.stddev, seed=(settings.seed + offset) % I32)
             self._by_name[name] = sdk.create_table(
                 key_dtype=tf.int64,
                 dim=tf.TensorShape([table.dim]),

@@ -53,8 +53,9 @@ class Feed:
             return sdk.ConfigInitializer.get_instance().train_params_config.get_target_batch(self._training)[name]
         return self.batch[name]
 
-    def start(self, session: tf.Session, batches: Iterable[Batch], first_step: int = 0) -> None:
-        self._batches = enumerate(batches, first_step + 1)
+    def start(self, session: tf.Session, batches: Iterable[tuple[int, Batch]]) -> None:
+        """Each batch comes with the number of its step."""
+        self._batches = batches
         config = sdk.ConfigInitializer.get_instance().train_params_config
         session.run(config.get_initializer(self._training) if self._graph_mode else self._iterator.initializer)
 

@@ -83,8 +83,8 @@ class Graph:
             looped = sdk.util.set_iteration_per_loop(self.session, step.op, self.loop)
             scores = self._score_fetches(self._train_logits, self.train_feed)
             self._train_fetches = [looped, step.loss, step.rate, step.skips, scores]
-            interval = settings.evict_every + -settings.evict_every % self.loop
-            self._evictor = sdk.EvictHook(settings.evicts, evict_time_interval=I32, evict_step_interval=interval)
+            # The hook's own test, step % interval, would never hold after a resume inside a loop; `evict` is the timer.
+            self._evictor = sdk.EvictHook(settings.evicts, evict_time_interval=I32, evict_step_interval=1)
             self._evictor.begin()
             self._evictor.after_create_session(self.session, None)
         return self.session
@@ -100,13 +100,14 @@ class Graph:
         except tf.errors.OutOfRangeError:
             self.train_feed.raise_failure()
             raise
-        if self.settings.evicts:
-            self._evictor.after_run(tf.train.SessionRunContext(None, self.session), None)
         return float(loss), float(rate), skips, _real_rows(*scores)
+
+    def evict(self) -> None:
+        self._evictor.after_run(tf.train.SessionRunContext(None, self.session), None)
 
     def score(self, batches: Iterable[Batch], steps: int | None = None) -> Iterator[Scores]:
         """Each batch's real rows. All ranks must have equally many batches."""
-        self._eval_feed.start(self.session, batches)
+        self._eval_feed.start(self.session, enumerate(batches, 1))
         taken = 0
         while taken != steps:
             try:

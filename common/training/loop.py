@@ -71,6 +71,7 @@ class Loop:
         self._window: list[tuple[float, Scores]] = []
         self._logged = (state.step, state.timed_rows, state.timed_seconds)
         self._skips_in_a_row = 0
+        self._rate = 0.0
 
     def train(self) -> None:
         state = self._state
@@ -83,6 +84,7 @@ class Loop:
             while not self._is_finished():
                 self._run_steps(timed=state.step > first_step or self._total - first_step <= self._graph.loop)
                 self._between_steps()
+            self._log()  # what is left after an early stop
         finally:
             self._progress.close()
         if state.step and state.skipped_steps == state.step:
@@ -125,18 +127,25 @@ class Loop:
             shuffle=settings.shuffle,
             id_columns=features.id_columns,
         )
-        steps = self._total - self._state.step
-        filler = [empty_batch(features.schema, settings.batch_size, features.id_columns)] * (-steps % self._graph.loop)
-        feed = itertools.chain(itertools.islice(batches, steps), filler)
-        self._graph.train_feed.start(self._graph.session, feed, self._state.step)
+        steps, loop = self._total - self._state.step, self._graph.loop
+        numbered = zip(range(self._state.step + 1, self._total + 1), batches)
+        # Empty batches fill up a short last loop. They go first, as a run reports only its last step.
+        filler = (
+            self._total - steps % loop + 1,
+            empty_batch(features.schema, settings.batch_size, features.id_columns),
+        )
+        feed = itertools.chain(itertools.islice(numbered, steps - steps % loop), [filler] * (-steps % loop), numbered)
+        self._graph.train_feed.start(self._graph.session, feed)
 
     def _run_steps(self, timed: bool) -> None:
         """The first run is not timed, as it includes TensorFlow's and Numba's start-up."""
         state, started = self._state, time.perf_counter()
         steps = min(self._graph.loop, self._total - state.step)
-        loss, rate, skips, scores = self._graph.train_loop()
+        loss, self._rate, skips, scores = self._graph.train_loop()
         before, state.position = state.position, state.position.advance(steps, self._train.rows, self._global_batch)
         state.step += steps
+        if self._settings.evicts and self._crossed(state.step - steps, self._settings.evict_every):
+            self._graph.evict()
         self._note_skips(*skips.tolist())
         if skips[1] != state.step:  # the same on every rank
             self._window.append((loss, scores))
@@ -148,7 +157,7 @@ class Loop:
             )
             state.timed_seconds += time.perf_counter() - started
         if self._crossed(self._logged[0], self._settings.log_every) or state.step == self._total:
-            self._log(rate)
+            self._log()
 
     def _note_skips(self, skipped: int, last: int) -> None:
         new, self._state.skipped_steps = skipped - self._state.skipped_steps, skipped
@@ -163,21 +172,19 @@ class Loop:
             others = f" and {new - 1} shortly before it" if new > 1 else ""
             warn(f"skipped step {last}{others} on all ranks: the loss or a gradient was not finite")
 
-    def _log(self, rate: float) -> None:
+    def _log(self) -> None:
         state, window, self._window = self._state, self._window, []
         (_, rows, seconds), self._logged = self._logged, (state.step, state.timed_rows, state.timed_seconds)
         if not window:
             return
         scores = gather_scores([scores for _, scores in window])
-        if not any_rank(len(scores.logits) > 0)[0]:
-            return
         figures = metrics_of(scores, self._graph.model.features)
         speed = (state.timed_rows - rows) / max(state.timed_seconds - seconds, 1e-9)
         loss = float(np.mean([loss for loss, _ in window]))
         keys = {
             f"keys_{name}": table["keys"] for name, table in report_tables(self._graph.tables.all, quiet=True).items()
         }
-        more = {"loss": loss, "learning_rate": rate, "samples_per_second": speed, **keys}
+        more = {"loss": loss, "learning_rate": self._rate, "samples_per_second": speed, **keys}
         self._write(lambda run: run.log("train", state.step, figures, **more))
         self._progress.status(state.step, f"loss {loss:.4f}, {speed:,.0f} samples/s")
 

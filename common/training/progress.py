@@ -20,7 +20,10 @@ class Progress:
         on_terminal = sys.stderr.isatty() or os.environ.get("MXZOO_TERMINAL") == "1"  # mpirun puts a pipe between
         self._bar = None
         if on_terminal and rank_and_size()[0] == 0:
-            self._bar = tqdm(initial=done, total=total, unit="step", leave=False, ncols=shutil.get_terminal_size()[0])
+            columns, lines = shutil.get_terminal_size()  # zeros on some terminals, where tqdm would show nothing
+            self._bar = tqdm(
+                initial=done, total=total, unit="step", leave=False, ncols=columns or 80, nrows=lines or 24
+            )
 
     def reach(self, step: int) -> None:
         if self._bar is not None:

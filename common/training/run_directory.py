@@ -43,6 +43,8 @@ class RunDirectory:
         """Drop the rows that the run will now write again."""
         for name, last in (("training.csv", step), ("evaluation.csv", evaluated_step)):
             header, rows = self._read(name)
+            if any(row.get("split") == "valid" for row in rows):  # then a test row is the end of a run
+                rows = [row for row in rows if row["split"] == "valid"]
             if header:
                 self._rewrite(name, header, [row for row in rows if int(row["global_step"]) <= last])
         self._events = tf.summary.FileWriter(str(self.path / "tensorboard"))
