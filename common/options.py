@@ -157,6 +157,9 @@ def check_combinations(settings: Settings) -> None:
         "--padding-key needs static shapes and sharded tables: USE_DYNAMIC=0 and USE_DP=0": (
             settings.padding_key and (settings.dynamic_shapes or settings.replicate_tables)
         ),
+        "--padding-key cannot go with --freeze-table, as the device needs a gradient to mask": (
+            settings.padding_key and settings.freeze_table
+        ),
         "USE_LCCL needs fixed HBM tables": settings.lccl and (tiered or expanding),
         "AdaCons gives gradients of norm 1 at most, which does not suit SGD; use adam or adagrad": (
             settings.adacons and settings.optimizer == "sgd"

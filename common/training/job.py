@@ -122,6 +122,8 @@ def _announce(recipe: Recipe, settings: Settings, dataset: Dataset) -> None:
         say("graph mode is on, as these tables need it")
     if settings.faae and settings.eviction_threshold and not settings.evicts:
         warn("growing tables cannot evict on the device, so USE_FAAE admits keys but evicts none")
+    if settings.optimizer == "adagrad" and not (settings.dynamic_expansion or sdk.is_portable() or sdk.is_emulated()):
+        warn("the vendor's Adagrad keeps its accumulator outside the table, so it cannot swap or resume it correctly")
     if settings.warmup_samples > settings.epochs * dataset.split("train").rows:
         warn("the warm-up is longer than this run, which will hardly learn; try --preset small")
 

@@ -21,7 +21,7 @@ MODELS = {
 MODES = {
     "HBM": (),
     "DDR": ("--device-vocabulary-size", 1000),
-    "SSD": ("--device-vocabulary-size", 1000, "--host-vocabulary-size", 1100),
+    "SSD": ("--device-vocabulary-size", 1000, "--host-vocabulary-size", 150, "--dynamic-shapes"),
 }
 FLAGS = ("--batch-size", 48, "--epochs", 1, "--eval-every", 10)  # 22 steps, which is no multiple of the device's loop
 

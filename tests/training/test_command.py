@@ -78,6 +78,7 @@ def refusal(generated_data, tmp_path, capfd):
         (("--cache-mode", "DDR", "--no-modify-graph"), "need graph mode"),
         (("--cache-mode", "SSD", "--dynamic-expansion"), "live on the device"),
         (("--freeze-table", "wide"), "no table 'wide'"),
+        (("--freeze-table", "wide_embeddings", "--padding-key", "1"), "cannot go with --freeze-table"),
         (("--early-stopping", "1"), "needs a validation split"),
         (("--backend", "ascend"), "needs the vendor's mx_rec"),
         (("--device-vocabulary-size", "700"), "device_vocabulary_size"),

@@ -14,7 +14,7 @@ pytest.importorskip("mpi4py")
 
 RATES = {"sgd": 0.5, "adagrad": 0.02, "adam": 0.01}
 STEPS, CLIP = 5, 0.25
-SSD = ("--cache-mode", "SSD", "--device-vocabulary-size", 1200, "--host-vocabulary-size", 1200, "--dynamic-shapes")
+SSD = ("--cache-mode", "SSD", "--device-vocabulary-size", 1200, "--host-vocabulary-size", 150, "--dynamic-shapes")
 CASES = {  # ranks, optimizer, the limit on the norm, and further flags
     "2-sgd": (2, "sgd", CLIP, ()),
     "2-adagrad": (2, "adagrad", 0, ()),

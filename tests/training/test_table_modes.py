@@ -33,12 +33,12 @@ def test_another_seed_gives_other_weights(generated_data, plain, tmp_path):
     "flags",
     [
         ("--cache-mode", "DDR", "--iterations-per-loop", 3),
-        ("--cache-mode", "SSD", "--host-vocabulary-size", 1100, "--dynamic-shapes"),
+        ("--cache-mode", "SSD", "--host-vocabulary-size", 150, "--dynamic-shapes"),
     ],
     ids=["DDR", "SSD"],
 )
 def test_tiers_that_swap_change_no_bit(generated_data, plain, tmp_path, capsys, flags):
-    sizes = ("--device-vocabulary-size", 1000, "--eval-batch-size", BATCH)
+    sizes = ("--device-vocabulary-size", 1000)
     assert_trains_as(plain, generated_data, tmp_path, *flags, *sizes)
     report = metrics(tmp_path)["tables"]["deep_embeddings"]
     assert report["keys"] == len(saved_state(plain)["deep_embeddings/key"])
@@ -93,8 +93,10 @@ def test_admission_and_eviction_ignore_evaluation(generated_data, tmp_path):
     """Evaluation meets more unseen keys than the caches hold, and must store and count none of them."""
     quiet = tiny(generated_data, tmp_path / "quiet", *FAAE)
     assert quiet["deep_embeddings/key"].tolist() == faae_keys(generated_data, 3, 2, {6, 12, 18})
-    tiers = ("--cache-mode", "SSD", "--device-vocabulary-size", 1000, "--host-vocabulary-size", 1000)
+    assert len(np.setdiff1d(rows_of(generated_data, "test").ids, quiet["deep_embeddings/key"])) > 700 + 50
+    tiers = ("--cache-mode", "SSD", "--device-vocabulary-size", 700, "--host-vocabulary-size", 50, "--dynamic-shapes")
     assert_same_state(tiny(generated_data, tmp_path / "watched", *FAAE, *tiers, "--eval-every", 4), quiet)
+    assert len(csv_rows(tmp_path / "watched" / "evaluation.csv")) == 5
     assert metrics(tmp_path / "watched")["log_loss"] == metrics(tmp_path / "quiet")["log_loss"]
 
 
