@@ -8,6 +8,7 @@ Each attempt is a fork of this process, which has imported TensorFlow but never 
 from __future__ import annotations
 
 import argparse
+import itertools
 import multiprocessing
 import random
 import signal
@@ -18,13 +19,13 @@ from collections import Counter
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any, Sequence
-from unittest import mock
 
 import numpy as np
 
 from common import table_layout as layout
 from common.checkpoint.merge import merged_chunks
 from common.checkpoint.store import Store, step_of
+from common.launch.keeper import signal_on_parent_death
 from common.portable.engine.keys import plan_keys
 from common.tf_compat import tf
 from common.training.graph import Graph
@@ -34,38 +35,39 @@ from run_scripts import cli
 RECIPE = ["--preset=small", "--set=hidden_units=32", "--decay-share=0", "--warmup-samples=5000", "--epochs=100000"]
 EVICTING = ["--faae", "--eviction-threshold=10", "--evict-every=7"]  # so that deltas hold deletions
 SAVING = ["--save-steps=2", "--deltas=4", "--keep-last=2"]
-START_UP_SHARE = 0.1  # of the kills; the others come after the attempt's first step
-TRAINING_SECONDS = 0.4
+START_UP_SHARE = 0.1  # of the kills; the others follow a random number of steps, so a busy machine still gets on
+MOST_STEPS = 8
+DELAY_SECONDS = 0.1
 PATIENCE_SECONDS = 300
 
 
 class Attempt:
-    """One `mxzoo` command in a child process."""
+    """One `mxzoo` command in a child process, which reports when it has trained for `steps` steps."""
 
-    def __init__(self, log: Path, arguments: Sequence[object]) -> None:
+    def __init__(self, log: Path, arguments: Sequence[object], steps: int = 0) -> None:
         context = multiprocessing.get_context("fork")
-        self._log, self.training = log, context.Event()
+        self._log, self._steps, self._trained = log, steps, context.Event()
         self._process = context.Process(target=self._run, args=([str(argument) for argument in arguments],))
         self._process.start()
 
     def _run(self, arguments: list[str]) -> None:
-        def first_step(graph: Graph) -> Any:
-            patch.stop()
-            result = graph.train_loop()
-            self.training.set()
-            return result
+        def counted(graph: Graph) -> Any:
+            if next(done) == self._steps:
+                self._trained.set()
+            return train_loop(graph)
 
-        patch = mock.patch.object(Graph, "train_loop", first_step)
-        patch.start()
+        signal_on_parent_death(signal.SIGKILL)  # the run has no end of its own
+        done, train_loop = itertools.count(), Graph.train_loop
         with self._log.open("a", buffering=1) as log, redirect_stdout(log), redirect_stderr(log):
+            Graph.train_loop = counted  # type: ignore[method-assign, assignment]
             sys.exit(cli.main(arguments))
 
-    def wait_for_training(self) -> None:
+    def wait_for_steps(self) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
-        while not self.training.wait(0.1):
+        while not self._trained.wait(0.1):
             if not self._process.is_alive() or time.monotonic() > deadline:
                 self.kill()
-                sys.exit(f"an attempt never began to train:\n{self._log.read_text()[-2000:]}")
+                sys.exit(f"an attempt made no progress:\n{self._log.read_text()[-2000:]}")
 
     def kill(self) -> None:
         self._process.kill()
@@ -93,21 +95,21 @@ def state_of(store: Store) -> dict[str, bytes]:
 
 
 def stress(folder: Path, kills: int, draws: random.Random) -> None:
-    def train(run: str, *flags: object) -> Attempt:
+    def train(run: str, *flags: object, steps: int = 0) -> Attempt:
         places = ["--data", folder / "data", "--out", folder / run]
-        return Attempt(folder / f"{run}.log", ["train", "wide_deep", *places, *RECIPE, *EVICTING, *flags])
+        return Attempt(folder / f"{run}.log", ["train", "wide_deep", *places, *RECIPE, *EVICTING, *flags], steps)
 
     Attempt(folder / "data.log", ["prepare", "synthetic", "--rows", 20_000, "--out", folder / "data"]).wait()
     store = Store(folder / "killed" / CHECKPOINTS)
     moments: Counter[str] = Counter()
     step, start_up_seconds = 0, 0.0
     for kill in range(1, kills + 1):
-        started, attempt = time.monotonic(), train("killed", *SAVING)
+        started, attempt = time.monotonic(), train("killed", *SAVING, steps=draws.randint(1, MOST_STEPS))
         early = start_up_seconds and draws.random() < START_UP_SHARE
         if not early:
-            attempt.wait_for_training()
+            attempt.wait_for_steps()
             start_up_seconds = time.monotonic() - started
-        time.sleep(draws.uniform(0, start_up_seconds if early else TRAINING_SECONDS))
+        time.sleep(draws.uniform(0, start_up_seconds if early else DELAY_SECONDS))
         attempt.kill()
         unfinished = any(store.directory.glob(".mxzoo-*"))
         moments["start-up or restore" if early else "a save" if unfinished else "training"] += 1

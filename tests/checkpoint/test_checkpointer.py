@@ -140,7 +140,7 @@ def test_a_second_job_is_refused_until_the_first_ends(tmp_path):
 
 
 def test_format_1_still_restores(tmp_path):
-    """The files are those of `train_four_keys`, with one delta. Never write them anew: add a folder for a new format."""
+    """The four keys of `train_four_keys`, as a base and a delta. A new format gets a new folder beside this one."""
     shutil.copytree(FORMAT_1, tmp_path / "copy")
     assert [json.loads(path.read_text())["format_version"] for path in FORMAT_1.glob("*/manifest.json")] == [1, 1]
     with OwnLoop(tmp_path / "copy", adam=False) as loop:

@@ -92,7 +92,7 @@ def test_a_kill_at_any_stage_of_a_compaction_loses_nothing(tmp_path):
 
 def test_a_disk_that_fills_at_any_stage_keeps_the_last_checkpoint_and_the_changes(tmp_path):
     def write():
-        if next(calls) == failing:
+        if next(countdown) == 0:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with OwnLoop(tmp_path, deltas=1, keep_last=1) as loop:
@@ -101,7 +101,7 @@ def test_a_disk_that_fills_at_any_stage_keeps_the_last_checkpoint_and_the_change
         loop.train([2, 3])
         store = loop.checkpointer.store
         for failing in itertools.count():
-            calls = itertools.count()
+            countdown = itertools.count(failing, -1)
             try:
                 with before_each(WRITES, write):
                     loop.checkpointer.step(loop.session, 2, force=True)
