@@ -1,0 +1,185 @@
+"""Rebuild the table in docs/results.md: the test AUC of every model and two baselines on each real sample.
+
+    python -m benchmarks.results --data FOLDER [--scratch DIR] [--models NAME...] [--samples NAME...]
+
+Each finished run leaves its figure in the scratch folder, under a key made of its resolved recipe and its data. So the
+command can be interrupted and continued, and a changed preset is measured again. A change of code is not noticed: give
+a new scratch folder then. The table shows every figure that is there, whichever process measured it.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import hashlib
+import io
+import json
+import statistics
+import sys
+import tempfile
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Callable, NamedTuple
+
+from easydict import EasyDict
+
+from benchmarks.results_baselines import BASELINES
+from common import options
+from common.console import run_command, say, warn
+from common.data.dataset import Dataset, open_dataset
+from common.errors import UserError
+from common.files import replace_json, replace_text
+from common.model import load_definition
+from common.recipe import load_recipe, model_names
+from common.settings import Settings
+from common.training.job import train
+from data_tools.cli import main as prepare
+
+ROOT = Path(__file__).resolve().parent.parent
+PAGE = ROOT / "docs" / "results.md"
+BEGIN, END = "<!-- begin: written by benchmarks.results -->\n", "<!-- end -->\n"
+SEEDS = (1, 2, 3)
+FORMAT_VERSION = 1
+_QUICK = ("--no-checkpoints", "--eval-batch-size", "2048", "--log-every", "100000")  # none of which changes a figure
+
+
+class Sample(NamedTuple):
+    kind: str
+    files: tuple[str, ...]
+    flags: tuple[str, ...] = ()  # beside the small preset
+
+
+SAMPLES = {
+    "Criteo": Sample("criteo", ("criteo/train.txt.gz",)),
+    "ml-100k": Sample("movielens", ("movielens/ml-100k",)),
+    "ml-latest-small": Sample("movielens", ("movielens/ml-latest-small",)),
+    "Amazon": Sample(
+        "amazon",
+        ("amazon/Magazine_Subscriptions_5.json.gz", "amazon/meta_Magazine_Subscriptions.json.gz"),
+        ("--epochs", "20"),  # an epoch is only a dozen steps; chosen on a validation split
+    ),
+    "Census": Sample("census", ("census-income/census-income.test.gz",)),
+}
+
+
+class Run(NamedTuple):
+    title: str
+    file: Path
+    measure: Callable[[], dict[str, Any]]  # gives at least "auc", by label
+
+
+class Cell(NamedTuple):
+    """A model on a sample. It has no runs and no labels if the model needs what the sample lacks."""
+
+    labels: tuple[str, ...]
+    runs: list[Run]
+
+    def text(self, label: str) -> str:
+        if label not in self.labels:
+            return "n/a"
+        if not all(run.file.exists() for run in self.runs):
+            return "not run"
+        aucs = [json.loads(run.file.read_text())["auc"][label] for run in self.runs]
+        return f"{statistics.mean(aucs):.4f}" + (f" ± {statistics.stdev(aucs):.4f}" if len(aucs) > 1 else "")
+
+
+def prepared(name: str, data: Path, scratch: Path) -> Dataset:
+    sample, out = SAMPLES[name], scratch / name
+    if not out.exists() and prepare([sample.kind, *(str(data / file) for file in sample.files), "--out", str(out)]):
+        raise UserError(f"cannot prepare {name}; docs/results.md lists the files that {data} must hold")
+    return open_dataset(out)
+
+
+def plan(model: str, sample: str, dataset: Dataset, scratch: Path) -> Cell:
+    def file_of(recipe: Any) -> Path:
+        key = json.dumps([FORMAT_VERSION, dataset.manifest.data_fingerprint, recipe], sort_keys=True)
+        return scratch / f"{sample}.{model}.{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
+
+    if model in BASELINES:
+        baseline = BASELINES[model]
+        run = Run(f"{model} on {sample}", file_of(baseline.grid), partial(baseline.run, dataset))
+        return Cell(dataset.schema.labels, [run])
+
+    parser = argparse.ArgumentParser()
+    options.add_training_options(parser)
+    flags = parser.parse_args(["--preset", "small", *_QUICK, *SAMPLES[sample].flags])
+    settings, model_cfg = options.resolve(load_recipe(model), flags, environment={})
+    try:
+        defined = load_definition(model)(model_cfg, dataset.schema)
+    except UserError:
+        return Cell((), [])
+    labels, runs = defined.features.labels, []
+    chosen = {name: value for name, value in asdict(settings).items() if value != getattr(Settings, name)}
+    rates = asdict(getattr(defined.optimizers, settings.optimizer))
+    for seed in SEEDS:
+        measure = partial(train_model, model, replace(settings, data=str(dataset.path), seed=seed), model_cfg, labels)
+        runs.append(Run(f"{model} on {sample}, seed {seed}", file_of([chosen, model_cfg, rates, seed]), measure))
+    return Cell(labels, runs)
+
+
+def train_model(model: str, settings: Settings, model_cfg: EasyDict, labels: tuple[str, ...]) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as out, contextlib.redirect_stdout(io.StringIO()):
+        figures = train(load_recipe(model), load_definition(model), replace(settings, out=out), model_cfg)
+    tasks = figures.get("tasks", {labels[0]: figures})
+    return {"auc": {label: task["auc"] for label, task in tasks.items()}}
+
+
+def table(datasets: dict[str, Dataset], cells: dict[str, dict[str, Cell]]) -> str:
+    columns = [(sample, label) for sample, dataset in datasets.items() for label in dataset.schema.labels]
+    titles = [f"{sample}, {label}" if len(datasets[sample].schema.labels) > 1 else sample for sample, label in columns]
+    rows = [["", *titles], ["---"] * (len(columns) + 1)]
+    for split in ("train", "test"):
+        rows.append([f"{split} rows", *(f"{datasets[sample].split(split).rows:,}" for sample, _ in columns)])
+    for model, by_sample in cells.items():
+        title = model if model in BASELINES else f"[{model}](../{model}/README.md)"
+        rows.append([title, *(by_sample[sample].text(label) for sample, label in columns)])
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def write_table(page: Path, text: str) -> None:
+    before, _, rest = page.read_text(encoding="utf-8").partition(BEGIN)
+    _, found, after = rest.partition(END)
+    if not found:
+        raise UserError(f"{page} lacks the lines {BEGIN.strip()} and {END.strip()}, between which the table goes")
+    replace_text(page, before + BEGIN + text + END + after)
+
+
+def rebuild(args: argparse.Namespace) -> None:
+    args.scratch.mkdir(parents=True, exist_ok=True)
+    datasets = {}
+    for name, sample in SAMPLES.items():
+        missing = [file for file in sample.files if not (args.data / file).exists()]
+        if missing:
+            warn(f"leaving out {name}: there is no {args.data / missing[0]}")
+        else:
+            datasets[name] = prepared(name, args.data, args.scratch)
+    if not datasets:
+        raise UserError(f"{args.data} holds none of the samples; docs/results.md lists their files")
+    cells = {
+        model: {sample: plan(model, sample, dataset, args.scratch) for sample, dataset in datasets.items()}
+        for model in (*model_names(), *BASELINES)
+    }
+    wanted = [cells[model][sample] for model in args.models for sample in args.samples if sample in datasets]
+    for run in (run for cell in wanted for run in cell.runs):
+        if not run.file.exists():
+            say(run.title)
+            replace_json(run.file, run.measure())
+    text = table(datasets, cells)
+    say(text)
+    write_table(args.page, text)
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    models, samples = [*model_names(), *BASELINES], list(SAMPLES)
+    parser.add_argument("--data", type=Path, required=True, help="the folder of raw samples")
+    parser.add_argument("--scratch", type=Path, default=ROOT / "runs" / "results", help="for prepared data and figures")
+    parser.add_argument("--page", type=Path, default=PAGE, help="the page whose table is replaced")
+    parser.add_argument("--models", nargs="+", choices=models, default=models, help="run only these")
+    parser.add_argument("--samples", nargs="+", choices=samples, default=samples, help="run only on these")
+    return run_command(partial(rebuild, parser.parse_args(argv)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
