@@ -20,7 +20,7 @@ def dcnv2(net: Network, cfg: EasyDict, fields: tf.Tensor, dense: tf.Tensor | Non
         x = join(bottom, x)
     stacked = cfg.structure == "stacked"
     deep = net.mlp("top", x if stacked else x0, cfg.top_units, cfg.dropout, kernel=init, bias=init)
-    return net.linear("output", deep if stacked else join(x, deep), 1, init, init)
+    return net.linear("output", deep if stacked else join(x, deep), 1, init)
 
 
 def check_choices(cfg: EasyDict) -> None:

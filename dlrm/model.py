@@ -19,4 +19,4 @@ def dlrm(net: Network, cfg: EasyDict, fields: tf.Tensor, dense: tf.Tensor | None
         vectors = tf.concat([tf.expand_dims(z, 1), fields], axis=1)
     interactions = join(z, pairwise_dots(vectors))
     hidden = net.mlp("top", interactions, cfg.top_units, cfg.dropout, kernel=glorot_normal, bias=glorot_normal)
-    return net.linear("output", hidden, 1, glorot_normal, glorot_normal)
+    return net.linear("output", hidden, 1, glorot_normal)
