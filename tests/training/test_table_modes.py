@@ -86,24 +86,25 @@ def faae_keys(data, threshold, age, evictions, steps=STEPS):
     return sorted(key for key, count in counts.items() if count >= threshold)
 
 
-FAAE = ("--faae", "--access-threshold", 6, "--eviction-threshold", 2, "--evict-every", 6, "--no-shuffle")
+FAAE = ("--faae", "--access-threshold", 4, "--eviction-threshold", 2, "--evict-every", 6, "--no-shuffle")
 
 
 def test_admission_and_eviction_ignore_evaluation(generated_data, tmp_path):
     """Evaluation meets more unseen keys than the caches hold, and must store and count none of them."""
     quiet = tiny(generated_data, tmp_path / "quiet", *FAAE)
-    assert quiet["deep_embeddings/key"].tolist() == faae_keys(generated_data, 6, 2, {6, 12, 18})
-    assert len(np.setdiff1d(rows_of(generated_data, "test").ids, quiet["deep_embeddings/key"])) > 650 + 50
-    tiers = ("--cache-mode", "SSD", "--device-vocabulary-size", 650, "--host-vocabulary-size", 50, "--dynamic-shapes")
+    assert quiet["deep_embeddings/key"].tolist() == faae_keys(generated_data, 4, 2, {6, 12, 18})
+    assert len(np.setdiff1d(rows_of(generated_data, "test").ids, quiet["deep_embeddings/key"])) > 630 + 50
+    tiers = ("--cache-mode", "SSD", "--device-vocabulary-size", 630, "--host-vocabulary-size", 50, "--dynamic-shapes")
     assert_same_state(tiny(generated_data, tmp_path / "watched", *FAAE, *tiers, "--eval-every", 4), quiet)
     assert len(csv_rows(tmp_path / "watched" / "evaluation.csv")) == 5
+    assert metrics(tmp_path / "watched")["tables"]["deep_embeddings"]["tiers"][-1]["bytes_written"] > 0
     assert metrics(tmp_path / "watched")["log_loss"] == metrics(tmp_path / "quiet")["log_loss"]
 
 
 def test_eviction_goes_on_after_a_resume_inside_a_loop(generated_data, tmp_path):
     tiny(generated_data, tmp_path, *FAAE, "--iterations-per-loop", 4, "--max-steps", 7)
     state = tiny(generated_data, tmp_path, *FAAE, "--iterations-per-loop", 4)
-    assert state["deep_embeddings/key"].tolist() == faae_keys(generated_data, 6, 2, {7, 15, 19})
+    assert state["deep_embeddings/key"].tolist() == faae_keys(generated_data, 4, 2, {7, 15, 19})
 
 
 def test_padding_key_and_default_value(generated_data, first_values, tmp_path):
