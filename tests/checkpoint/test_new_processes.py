@@ -5,9 +5,13 @@ import signal
 import subprocess
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from common.checkpoint.store import Store, step_of
+from common.data.batches import evaluation_batches
+from common.data.dataset import open_dataset
+from common.tf_compat import tf
 from tests.checkpoint import scenarios
 from tests.checkpoint.own_loop import OwnLoop, names
 from tests.checkpoint.scenarios import command, in_new_job, signalled, training
@@ -57,7 +61,7 @@ def two_ranks(generated_data, tmp_path_factory):
         2,
         table=(scenarios.restore_and_go_on, table, 100),
         four_keys=(scenarios.read_four_keys, folder / "four_keys"),
-        resumed=(command, [*endless, *end]),
+        resumed=(command, [*endless, *end, "--cache-mode", "DDR"]),
         unbroken=(command, training(generated_data, folder / "unbroken", *end)),
     )
     assert status == 0
@@ -150,8 +154,16 @@ def test_a_chain_moves_between_rank_counts(two_ranks):
         )
 
 
-def test_one_rank_scores_what_two_trained(two_ranks, generated_data, capsys):
+def test_one_rank_scores_and_exports_what_two_trained_in_tiers(two_ranks, generated_data, tmp_path, capsys):
     run = two_ranks.folder / "broken"
     assert mxzoo("evaluate", run, "--data", generated_data) == 0
     figures = json.loads(capsys.readouterr().out.splitlines()[-1])
     assert figures["log_loss"] == pytest.approx(metrics(run)["log_loss"], abs=1e-6)
+
+    assert mxzoo("export", run, "--out", tmp_path / "export") == 0
+    (rows,) = evaluation_batches(open_dataset(generated_data).split("test"), batch_size=600, rank=0, ranks=1)
+    with tf.Graph().as_default(), tf.Session() as session:
+        signature = tf.saved_model.load(session, ["serve"], str(tmp_path / "export")).signature_def["serving_default"]
+        feeds = {tensor.name: getattr(rows, name) for name, tensor in signature.inputs.items()}
+        scores = session.run(signature.outputs["score"].name, feeds)
+    assert -np.log(np.where(rows.labels, scores, 1 - scores)).mean() == pytest.approx(figures["log_loss"], abs=1e-6)

@@ -104,14 +104,15 @@ def test_admission_and_eviction_resume_exactly_from_deltas(generated_data, tmp_p
 
 def test_a_run_can_change_its_cache_mode_at_any_checkpoint(generated_data, unbroken, copy):
     go_back_to(copy, 20)
-    tiers = ["--batch-size", 256, "--device-vocabulary-size", 6000, "--dynamic-shapes"]
+    tiers = ["--device-vocabulary-size", 6000, "--dynamic-shapes"]
     for steps, flags in (
         (28, ["--cache-mode", "SSD", *tiers, "--host-vocabulary-size", 6000]),
         (36, ["--cache-mode", "DDR", *tiers]),
         (44, ["--dynamic-expansion"]),
         (50, []),
     ):
-        assert mxzoo(*training(generated_data, copy, "--max-steps", steps, *flags)) == 0
+        assert mxzoo(*training(generated_data, copy, "--max-steps", steps, "--deltas", 9, *flags)) == 0
+        assert names(copy / "checkpoints")[-1] == f"step-{steps:09}"  # other settings begin with a base
     assert_same_state(saved_state(copy), saved_state(unbroken))
 
 
