@@ -53,7 +53,7 @@ def two_ranks(generated_data, tmp_path_factory):
         SIGKILL=(signalled, endless, signal.SIGKILL, 11, 1, True),
     )
     left_by_kill = names(run / "checkpoints")
-    launcher = [(*signal_the_launcher(endless, number), newest_step(run)) for number in SIGNALS]
+    launcher = (*signal_the_launcher(endless, signal.SIGTERM), newest_step(run))
     moves = [first["table"], scenarios.restore_and_go_on(table, 20)]
     moves += [in_new_job(n, table=(scenarios.restore_and_go_on, table, 20 * n))[1]["table"] for n in (3, 4)]
     end = ("--max-steps", newest_step(run) + 12)
@@ -97,10 +97,11 @@ def test_a_signal_to_one_rank_suspends_both(two_ranks, number):
     assert two_ranks.first[number.name] == [75, 75]
 
 
-def test_each_signal_to_the_launcher_saves_and_gives_75(two_ranks):
-    for status, output, step in two_ranks.launcher:
-        assert status == 75
-        assert f"suspended at step {step:,};" in output
+def test_a_signal_to_the_launcher_saves_and_gives_75(two_ranks):
+    """The launcher passes all three signals on alike, which tests/launch shows without TensorFlow."""
+    status, output, step = two_ranks.launcher
+    assert status == 75
+    assert f"suspended at step {step:,};" in output
 
 
 def test_two_ranks_end_bit_identical_after_suspensions_and_a_kill_in_a_save(two_ranks):
