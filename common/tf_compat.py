@@ -7,7 +7,21 @@ import os
 import sys
 import tempfile
 import warnings
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, Iterator
+
+
+@contextmanager
+def _keras_hidden() -> Iterator[None]:
+    """TensorFlow 2 spends a third of its start-up on Keras if it finds it. `tf.keras` still loads when first used."""
+    if "keras" in sys.modules:
+        yield
+        return
+    sys.modules["keras"] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules["keras"]
 
 
 def _import_quietly() -> Any:
@@ -15,7 +29,7 @@ def _import_quietly() -> Any:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     sys.stderr.flush()
     terminal = os.dup(2)
-    with tempfile.TemporaryFile() as chatter, warnings.catch_warnings():
+    with tempfile.TemporaryFile() as chatter, warnings.catch_warnings(), _keras_hidden():
         warnings.simplefilter("ignore")
         os.dup2(chatter.fileno(), 2)
         try:

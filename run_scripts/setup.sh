@@ -85,6 +85,8 @@ set_up() {
     if [[ $VENV == *-3.7 ]]; then
         if [[ ,$extras, == *,mpi,* ]] && ! has_modules "$VENV/bin/python" mpi4py; then need_system_mpi; fi
         pip+=',<24.1' # the last that runs on 3.7
+        # mpi4py only forwards calls, and optimising it takes the compiler over three minutes.
+        local -x CFLAGS=${CFLAGS:--O0 -g0}
     fi
     "$VENV/bin/python" -m pip install --quiet "$pip" >&2
     # The compat mode puts the whole checkout on the path, so a new model's folder needs no new install.
