@@ -9,6 +9,7 @@ from typing import Callable, Sequence
 
 from common import sdk
 from common.errors import UserError
+from common.launch import threads_per_rank
 from common.tf_compat import tf
 
 Initializer = Callable[[Sequence[int], Sequence[int]], tf.Tensor]  # from a shape and a pair of seeds
@@ -138,6 +139,9 @@ class Network:
         """Hidden layers: linear, batch norm if the run has it, activation, dropout."""
         if not 0 <= dropout < 1:
             raise UserError(f"dropout must be at least 0 and below 1, got {dropout}")
+        plain = self.training and activation is relu and not self.batch_norm
+        if plain and sdk.fuses_relu_layers(x.shape.as_list()[0], [width(x), *widths], dropout):
+            return self._fused_mlp(name, x, widths, dropout, kernel, bias)
         scale = 1.0  # dropout's 1 / (1 - rate) is applied to the next kernel, which is smaller than the activations
         for number, units in enumerate(widths):
             layer = f"{name}/layer_{number}"
@@ -176,6 +180,19 @@ class Network:
         y = tf.matmul(x, weights if input_scale == 1 else weights * input_scale)
         return y if bias is None else tf.nn.bias_add(y, self.variable(f"{name}/bias", [units], bias))
 
+    def _fused_mlp(
+        self, name: str, x: tf.Tensor, widths: Sequence[int], dropout: float, kernel: Initializer, bias: Initializer
+    ) -> tf.Tensor:
+        kernels, biases, seeds = [], [], []
+        for number, shape in enumerate(zip([width(x), *widths], widths)):
+            layer = f"{name}/layer_{number}"
+            kernels.append(self.variable(f"{layer}/kernel", shape, kernel))
+            biases.append(self.variable(f"{layer}/bias", shape[1:], bias))
+            seeds.append(self._dropout_seed(layer))
+        return sdk.relu_layers(x, kernels, biases, dropout, tf.stack(seeds), threads_per_rank())
+
     def _dropout_mask(self, name: str, x: tf.Tensor, rate: float, kept: float, dropped: float) -> tf.Tensor:
-        layer = tf.constant(self.seed << 32 | zlib.crc32(name.encode()), tf.int64)
-        return sdk.dropout_mask(x.shape.as_list(), rate, tf.stack([layer, self.dropout_stream]), kept, dropped)
+        return sdk.dropout_mask(x.shape.as_list(), rate, self._dropout_seed(name), kept, dropped)
+
+    def _dropout_seed(self, name: str) -> tf.Tensor:
+        return tf.stack([tf.constant(self.seed << 32 | zlib.crc32(name.encode()), tf.int64), self.dropout_stream])

@@ -147,6 +147,22 @@ def dropout_mask(shape: list[int], rate: float, seed: Any, kept: float, dropped:
     return extras.dropout_mask(shape, rate, seed, kept, dropped)
 
 
+def fuses_relu_layers(rows: int | None, widths: Sequence[int], dropout: float) -> bool:
+    """Whether `relu_layers` is there, and faster than ordinary ops, for these widths of an input and its layers."""
+    if not is_portable() or rows is None:
+        return False
+    from common.portable.engine.relu_layers import pays_off
+
+    return pays_off(rows, widths, dropout)
+
+
+def relu_layers(x: Any, kernels: Sequence[Any], biases: Sequence[Any], dropout: float, seeds: Any, threads: int) -> Any:
+    """Layer after layer of product, bias, ReLU and dropout, in one op. Each layer has a seed, as `dropout_mask` has."""
+    from common.portable.api import extras
+
+    return extras.relu_layers(x, kernels, biases, dropout, seeds, threads)
+
+
 def zero_start_adagrad(learning_rate: Any, epsilon: float, by_address: bool) -> Any:
     """Sparse Adagrad as MLPerf has it. The vendor's has no epsilon, so a tiny accumulator stands in for it."""
     if not is_portable():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import dataclasses
 from typing import Any, Callable, Sequence
+from unittest import mock
 
 import numpy as np
 
@@ -42,8 +43,9 @@ def embedding(data: str, flags: Sequence[str] = ()) -> Callable[[], Any]:
 
 
 def matrix_products(model: str, data: str, flags: Sequence[str] = ()) -> Callable[[], Any]:
-    """The matrix products of the model's step, one after another, and nothing else."""
-    graph = _started(model, data, flags)
+    """The matrix products of the model's step, all of them dense, one after another, and nothing else."""
+    with mock.patch.object(sdk, "fuses_relu_layers", return_value=False):
+        graph = _started(model, data, flags)
     products = [op for op in ancestors([graph.step.op]) if op.type == "MatMul"]
     graph.close()
     sdk.reset()

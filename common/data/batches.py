@@ -11,6 +11,7 @@ from common.data.order import EpochOrder, Position, count_batches
 from common.data.records import allocate_rows, slice_rows
 from common.data.schema import PADDING, Rows, Schema
 from common.errors import UserError
+from common.intrinsics import AHEAD, prefetch, prefetch_floats
 from common.jit import kernel
 
 
@@ -163,6 +164,11 @@ def _gather(
     out_group: np.ndarray,
 ) -> None:
     for i in range(len(places)):
+        if i + AHEAD < len(places):
+            prefetch(labels, places[i + AHEAD])
+            prefetch(group, places[i + AHEAD])
+            prefetch_floats(dense, places[i + AHEAD], dense.shape[1])
+            prefetch_floats(ids, places[i + AHEAD], 2 * ids.shape[1])  # an id is as long as two floats
         source, target = np.uint64(places[i]), np.uint64(first + i)
         for j in range(labels.shape[1]):
             out_labels[target, j] = labels[source, j]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Sequence
 
 import numpy as np
 
 from common.portable.api.host_ops import host_op
 from common.portable.engine.dropout import keep_mask
+from common.portable.engine.relu_layers import ReluLayers
 from common.tf_compat import tf
 
 
@@ -16,3 +17,29 @@ def dropout_mask(shape: list[int], rate: float, seed: Any, kept: float, dropped:
         return keep_mask(tuple(shape), rate, seed, kept, dropped)
 
     return host_op(draw, [seed], [(tf.float32, shape)], "dropout_mask")[0]
+
+
+def relu_layers(
+    x: tf.Tensor, kernels: Sequence[Any], biases: Sequence[Any], dropout: float, seeds: tf.Tensor, threads: int
+) -> tf.Tensor:
+    layers, depth = ReluLayers(dropout, threads), len(kernels)
+
+    def forward(seeds: np.ndarray, first_product: np.ndarray, *weights: np.ndarray) -> np.ndarray:
+        return layers.forward(first_product, weights[:depth], weights[depth:], seeds)
+
+    @tf.custom_gradient
+    def apply(x: tf.Tensor, *weights: tf.Tensor) -> Any:
+        described = [(tf.float32, x.shape[:1].concatenate(biases[-1].shape))]
+        (output,) = host_op(forward, [seeds, tf.matmul(x, weights[0]), *weights], described, "relu_layers")
+
+        def gradients(incoming: tf.Tensor) -> list[tf.Tensor]:
+            transposed = [tf.transpose(kernel) for kernel in weights[:depth]]
+            shapes = [x.shape, *([None, *tensor.shape.as_list()[::-1]] for tensor in weights)]
+            described = [(tf.float32, shape) for shape in shapes]
+            with tf.control_dependencies([output]):  # which even a constant gradient must wait for
+                of_x, *parts = host_op(layers.backward, [incoming, x, *transposed], described, "relu_layers_gradient")
+            return [of_x, *(tf.transpose(tf.reduce_sum(part, axis=0)) for part in parts)]
+
+        return output, gradients
+
+    return apply(x, *map(tf.convert_to_tensor, [*kernels, *biases]))

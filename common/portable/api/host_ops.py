@@ -7,6 +7,7 @@ from typing import Any, Callable, Sequence
 import numpy as np
 
 from common.portable.api.state import graph_state
+from common.portable.engine.memory import kernel_input
 from common.tf_compat import tf
 
 _GRADIENT = "MxzooAttachedGradient"
@@ -42,7 +43,8 @@ def take_failure() -> BaseException | None:
 
 
 def _as_kernel_input(array: Any) -> np.ndarray:
-    return np.require(array, requirements=("C", "W"))  # any other kind of array would compile each kernel again
+    array = np.asarray(array)
+    return kernel_input(array, array.dtype)
 
 
 def with_gradient(value: tf.Tensor, source: tf.Tensor, gradient: Callable[[tf.Tensor], Any]) -> tf.Tensor:

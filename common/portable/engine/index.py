@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from common.intrinsics import AHEAD, mix, prefetch
 from common.jit import kernel
-from common.portable.engine.intrinsics import AHEAD, mix, prefetch
 from common.portable.engine.keys import NO_KEY
 from common.portable.engine.memory import GrowingArray
 

@@ -1,7 +1,7 @@
 """Eight floats as one value, for kernels: `load`, ordinary arithmetic, `store`.
 
 LLVM leaves loops as short as an embedding scalar, because it cannot rule out that rows overlap. Each lane rounds as
-the scalar operation would, and nothing is fused, so results do not depend on a row's width or place.
+the scalar operation would, and nothing is fused unasked, so results do not depend on a row's width or place.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-from common.portable.engine.intrinsics import intrinsic, row_address
+from common.intrinsics import intrinsic, row_address
 
 LANES = 8
 
@@ -123,3 +123,24 @@ _define(operator.mul, ir.IRBuilder.fmul)
 _define(operator.truediv, ir.IRBuilder.fdiv)
 sqrt, absolute = _unary(_llvm("sqrt")), _unary(_llvm("fabs"))
 power, minimum, maximum = _binary(_llvm("pow")), _binary(_llvm("minnum")), _binary(_llvm("maxnum"))
+
+
+@intrinsic
+def multiply_add(_: Any, scalar: Any, lanes: Any, total: Any) -> Any:
+    """`scalar * lanes + total`, rounded once where the processor can."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _llvm("fmuladd")(builder, _splat(builder, args[0]), *args[1:])
+
+    return _lanes(types.float32, _lanes, _lanes), generate
+
+
+@intrinsic
+def nonzero_bits(_: Any, lanes: Any) -> Any:
+    """Bit i is set where lane i is not zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        flags = builder.fcmp_unordered("!=", args[0], _FLOATS(None))
+        return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), ir.IntType(64))
+
+    return types.uint64(_lanes), generate

@@ -8,12 +8,12 @@ from typing import Any, Callable, Sequence
 import numpy as np
 
 from common.errors import UserError
+from common.intrinsics import AHEAD, prefetch
 from common.jit import kernel
 from common.portable.engine.admission import Admission
 from common.portable.engine.cache import CacheTier
 from common.portable.engine.index import KeyIndex
 from common.portable.engine.initializers import Initializer, RowFactory
-from common.portable.engine.intrinsics import AHEAD, prefetch
 from common.portable.engine.keys import plan_keys
 from common.portable.engine.memory import GrowingArray, aligned_empty, kernel_input
 from common.portable.engine.optimizers import Slot
