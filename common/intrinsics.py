@@ -54,6 +54,12 @@ def prefetch_floats(rows: np.ndarray, row: int, count: int) -> None:
     _prefetch_byte(rows, row, last)
 
 
+@intrinsic
+def trailing_zeros(_: Any, bits: Any) -> Any:
+    """The place of the lowest bit that is set. There must be one."""
+    return types.uint64(types.uint64), lambda context, builder, signature, args: builder.cttz(args[0], cgutils.true_bit)
+
+
 _transfer = types.int64(types.int32, types.uint64, types.int64, types.int64)  # descriptor, address, bytes, offset
 pread: Any = types.ExternalFunction("pread", _transfer)
 pwrite: Any = types.ExternalFunction("pwrite", _transfer)

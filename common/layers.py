@@ -9,7 +9,6 @@ from typing import Callable, Sequence
 
 from common import sdk
 from common.errors import UserError
-from common.launch import threads_per_rank
 from common.tf_compat import tf
 
 Initializer = Callable[[Sequence[int], Sequence[int]], tf.Tensor]  # from a shape and a pair of seeds
@@ -189,7 +188,7 @@ class Network:
             kernels.append(self.variable(f"{layer}/kernel", shape, kernel))
             biases.append(self.variable(f"{layer}/bias", shape[1:], bias))
             seeds.append(self._dropout_seed(layer))
-        return sdk.relu_layers(x, kernels, biases, dropout, tf.stack(seeds), threads_per_rank())
+        return sdk.relu_layers(x, kernels, biases, dropout, tf.stack(seeds))
 
     def _dropout_mask(self, name: str, x: tf.Tensor, rate: float, kept: float, dropped: float) -> tf.Tensor:
         return sdk.dropout_mask(x.shape.as_list(), rate, self._dropout_seed(name), kept, dropped)

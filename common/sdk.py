@@ -156,11 +156,11 @@ def fuses_relu_layers(rows: int | None, widths: Sequence[int], dropout: float) -
     return pays_off(rows, widths, dropout)
 
 
-def relu_layers(x: Any, kernels: Sequence[Any], biases: Sequence[Any], dropout: float, seeds: Any, threads: int) -> Any:
+def relu_layers(x: Any, kernels: Sequence[Any], biases: Sequence[Any], dropout: float, seeds: Any) -> Any:
     """Layer after layer of product, bias, ReLU and dropout, in one op. Each layer has a seed, as `dropout_mask` has."""
     from common.portable.api import extras
 
-    return extras.relu_layers(x, kernels, biases, dropout, seeds, threads)
+    return extras.relu_layers(x, kernels, biases, dropout, seeds)
 
 
 def zero_start_adagrad(learning_rate: Any, epsilon: float, by_address: bool) -> Any:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from common import sdk
 from common.errors import UserError
-from common.launch import threads_per_rank
+from common.machine import threads_per_rank
 from common.settings import Settings
 from common.tf_compat import tf
 

@@ -12,10 +12,10 @@ import sys
 from typing import Iterator, NamedTuple
 
 from common.errors import EXIT_FAILED, UserError
-from common.launch.machine import usable_cores, usable_memory
 from common.launch.mpirun import find_open_mpi, plan_launch
 from common.launch.rank_table import read_rank_table
 from common.launch.versions import installed_versions
+from common.machine import usable_cores, usable_memory
 
 OK, NOTE, PROBLEM = "ok", "note", "PROBLEM"
 

@@ -14,8 +14,8 @@ from common.data.batches import training_batches
 from common.data.dataset import open_dataset
 from common.data.order import Position
 from common.features import Inputs
-from common.launch import threads_per_rank
 from common.layers import Network
+from common.machine import threads_per_rank
 from common.model import load_definition
 from common.portable.api.state import ancestors
 from common.ranks import any_rank

@@ -13,11 +13,11 @@ from common.errors import EXIT_SUSPENDED, UserError
 from common.launch import run_module
 from common.launch.hosts import is_this_host, shell_line
 from common.launch.keeper import SUSPEND_SIGNALS
-from common.launch.machine import usable_cores, usable_memory
 from common.launch.mpirun import Launch, find_open_mpi, plan_launch
 from common.launch.output import Relay
 from common.launch.rank_table import read_rank_table
 from common.launch.supervisor import supervise
+from common.machine import usable_cores, usable_memory
 from run_scripts.launcher.request import ARGUMENTS, Recipe, Request, read_request
 from run_scripts.launcher.sizing import Size, fitted_size, upstream_size
 from run_scripts.launcher.variables import host_variables, size_variables

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from common.portable.engine import initializers, optimizers, rows
+from common.portable.engine import initializers, optimizers, rows, threads
 from common.portable.engine.dropout import keep_mask
 from common.portable.engine.shard import Limits, Shard
 from tests.engine.tables import ADAM, DIM, int64, make_shard
@@ -69,12 +69,28 @@ def test_ftrl_at_rate_zero_changes_nothing():
     assert table.tolist() == [[1, 1, 1]]
 
 
+@pytest.fixture(params=[1, 3])
+def one_thread_or_three(request, monkeypatch):
+    monkeypatch.setattr(threads, "_count", request.param)
+    monkeypatch.setattr(threads, "_WORTH_A_THREAD", 1)
+
+
+@pytest.mark.usefixtures("one_thread_or_three")
+def test_an_update_reaches_each_row_once():
+    shard, keys = Shard("table", 3, initializers.constant(1), Limits()), int64(range(10))
+    shard.train(keys)
+    gradients = np.arange(30, dtype=np.float32).reshape(10, 3)
+    shard.update(optimizers.sgd, keys, gradients, np.array([0.5, 0], np.float32))
+    np.testing.assert_array_equal(shard.peek(keys), 1 - gradients / 2)
+
+
 def summed(values, places, count):
     total = np.zeros((count + 1, values.shape[1]), np.float32)
     np.add.at(total, places, values)
     return total[:-1]
 
 
+@pytest.mark.usefixtures("one_thread_or_three")
 @pytest.mark.parametrize("count", [30, 9000])
 @pytest.mark.parametrize("width", WIDTHS)
 def test_gather_pool_and_their_gradients(width, count):

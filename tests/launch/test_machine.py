@@ -1,7 +1,7 @@
 import pytest
 
 from common.errors import UserError
-from common.launch.machine import threads_per_rank, usable_cores, usable_memory
+from common.machine import threads_per_rank, usable_cores, usable_memory
 
 
 @pytest.fixture(autouse=True)
@@ -37,7 +37,7 @@ def test_a_limit_caps_the_memory(tmp_path):
 
 
 def test_ranks_share_the_cores_unless_told_otherwise(monkeypatch):
-    monkeypatch.setattr("common.launch.machine.usable_cores", lambda: 8)
+    monkeypatch.setattr("common.machine.usable_cores", lambda: 8)
     for local_ranks, threads in [("1", 8), ("3", 2), ("16", 1)]:
         monkeypatch.setenv("OMPI_COMM_WORLD_LOCAL_SIZE", local_ranks)
         assert threads_per_rank() == threads

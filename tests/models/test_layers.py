@@ -4,6 +4,7 @@ import pytest
 from common import sdk
 from common.errors import UserError
 from common.layers import Network, glorot_uniform, ones, prelu, relu
+from common.portable.engine.threads import use_threads
 from common.tf_compat import tf
 
 ROWS = 20_000
@@ -47,8 +48,8 @@ def test_impossible_layers_are_refused(widths, dropout, message):
         hidden_layers(widths, dropout, relu)
 
 
-def output_and_gradients(x, widths, threads, monkeypatch):
-    monkeypatch.setenv("MXZOO_THREADS", str(threads))
+def output_and_gradients(x, widths, threads):
+    use_threads(threads)
     with tf.Graph().as_default() as graph, tf.Session() as session:
         net, inputs = Network(1, False, tf.ones([len(x)]), tf.constant(7, tf.int64)), tf.constant(x)
         output = net.mlp("mlp", inputs, widths, 0.5, bias=glorot_uniform)
@@ -61,9 +62,9 @@ def output_and_gradients(x, widths, threads, monkeypatch):
 @pytest.mark.parametrize("widths", [[1], [70, 5, 129]])
 def test_fused_layers_agree_with_ordinary_ops(widths, monkeypatch):
     x = np.random.RandomState(0).normal(size=(2100, 67)).astype(np.float32)  # a short last block, and ragged panels
-    (fused, relus), (on_three_threads, _) = (output_and_gradients(x, widths, n, monkeypatch) for n in (1, 3))
+    (fused, relus), (on_three_threads, _) = (output_and_gradients(x, widths, n) for n in (1, 3))
     monkeypatch.setattr(sdk, "fuses_relu_layers", lambda *_: False)
-    ordinary, ordinary_relus = output_and_gradients(x, widths, 1, monkeypatch)
+    ordinary, ordinary_relus = output_and_gradients(x, widths, 1)
     assert (relus, ordinary_relus) == (0, len(widths))
     assert len(fused) == len(ordinary) == 2 + 2 * len(widths)
     for ours, again, expected in zip(fused, on_three_threads, ordinary):
@@ -71,9 +72,9 @@ def test_fused_layers_agree_with_ordinary_ops(widths, monkeypatch):
         np.testing.assert_allclose(ours, expected, atol=1e-5 * np.abs(expected).max(), rtol=0)
 
 
-def test_fused_layers_pass_on_what_is_not_finite(monkeypatch):
+def test_fused_layers_pass_on_what_is_not_finite():
     x = np.ones((2048, 3), np.float32)
     x[1000, 1] = np.nan
-    (output, *_), relus = output_and_gradients(x, [8, 8], 2, monkeypatch)
+    (output, *_), relus = output_and_gradients(x, [8, 8], 2)
     assert relus == 0
     assert np.flatnonzero(np.isnan(output).any(axis=1)).tolist() == [1000]

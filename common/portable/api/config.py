@@ -7,11 +7,13 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+from common.machine import threads_per_rank
 from common.portable.api.checks import ArgumentError, OrderError, check_bool, check_int
 from common.portable.api.constants import ASCEND_GLOBAL_HASHTABLE_COLLECTION
 from common.portable.api.state import graph_state
 from common.portable.engine.communicator import world
 from common.portable.engine.memory import keep_freed_memory
+from common.portable.engine.threads import use_threads
 from common.tf_compat import tf
 
 logger = logging.getLogger("mxzoo.mx_rec")
@@ -103,6 +105,7 @@ def init(**kwargs: Any) -> None:
     if "use_shm_swap" in kwargs:
         logger.warning("init(use_shm_swap=) is obsolete; the variable USE_SHM_SWAP replaces it")
     keep_freed_memory()
+    use_threads(threads_per_rank())
     os.environ.update(ASCEND_DEVICE_ID=str(get_device_id()), JOB_ID="10086")
     if os.environ.get("RANK_TABLE_FILE"):
         os.environ.update(RANK_ID=str(get_rank_id()), RANK_SIZE=str(get_rank_size()))

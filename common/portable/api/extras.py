@@ -20,9 +20,9 @@ def dropout_mask(shape: list[int], rate: float, seed: Any, kept: float, dropped:
 
 
 def relu_layers(
-    x: tf.Tensor, kernels: Sequence[Any], biases: Sequence[Any], dropout: float, seeds: tf.Tensor, threads: int
+    x: tf.Tensor, kernels: Sequence[Any], biases: Sequence[Any], dropout: float, seeds: tf.Tensor
 ) -> tf.Tensor:
-    layers, depth = ReluLayers(dropout, threads), len(kernels)
+    layers, depth = ReluLayers(dropout), len(kernels)
 
     def forward(seeds: np.ndarray, first_product: np.ndarray, *weights: np.ndarray) -> np.ndarray:
         return layers.forward(first_product, weights[:depth], weights[depth:], seeds)

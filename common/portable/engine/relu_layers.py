@@ -2,14 +2,12 @@
 
 ReLU and a dropout of 0.5 leave about a quarter of the units, and the gradient is zero in the same places. So every
 product but the very first has a sparse factor. One thread takes a block of rows through all the layers while it is in
-the cache. Which thread takes which block makes no difference to the results.
+the cache.
 """
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
-from typing import Any, Callable, Sequence
+from typing import Any, Sequence
 
 import numpy as np
 
@@ -17,6 +15,7 @@ from common.jit import kernel
 from common.portable.engine.dropout import is_kept, mask_key
 from common.portable.engine.memory import aligned_empty
 from common.portable.engine.sparse_matrix import Sparse, compress, multiply, pick, transpose
+from common.portable.engine.threads import for_each_block
 
 BLOCK_ROWS = 256
 
@@ -34,8 +33,8 @@ def pays_off(rows: int, widths: Sequence[int], dropout: float) -> bool:
 class ReluLayers:
     """`backward` belongs to the last `forward`, whose activations it keeps."""
 
-    def __init__(self, dropout: float, threads: int) -> None:
-        self._dropout, self._threads = dropout, threads
+    def __init__(self, dropout: float) -> None:
+        self._dropout = dropout
         self._scale = np.float32(1 / (1 - dropout))
 
     def forward(
@@ -46,13 +45,13 @@ class ReluLayers:
         keys = [mask_key(self._dropout, seed) for seed in seeds]
         active: dict[int, list[Sparse]] = {}
 
-        def run(block: int, rows: slice) -> None:
+        def run(rows: slice) -> None:
             found = [_activate(first_product[rows], biases[0], rows.start, keys[0], self._scale, outputs[0][rows])]
             for weights, bias, key, output in zip(kernels[1:], biases[1:], keys[1:], outputs[1:]):
                 found.append(_layer(found[-1], weights, bias, rows.start, key, self._scale, output[rows]))
-            active[block] = found
+            active[rows.start // BLOCK_ROWS] = found
 
-        self._for_each_block(run, len(first_product))
+        for_each_block(run, len(first_product), BLOCK_ROWS)
         self._hidden, self._active = outputs[:-1], active
         return outputs[-1]
 
@@ -63,8 +62,8 @@ class ReluLayers:
         of_kernels = [aligned_empty((blocks, *weights.shape)) for weights in transposed_kernels]
         of_biases = [aligned_empty((blocks, len(weights))) for weights in transposed_kernels]
 
-        def run(block: int, rows: slice) -> None:
-            incoming = gradient[rows]
+        def run(rows: slice) -> None:
+            block, incoming = rows.start // BLOCK_ROWS, gradient[rows]
             for layer, active in reversed(list(enumerate(self._active[block]))):
                 below = inputs[layer][rows]
                 outgoing = np.empty_like(below) if layer else of_x[rows]
@@ -72,25 +71,8 @@ class ReluLayers:
                 _layer_back(incoming, active, self._scale, below, transposed_kernels[layer], outgoing, *parts)
                 incoming = outgoing
 
-        self._for_each_block(run, len(x))
+        for_each_block(run, len(x), BLOCK_ROWS)
         return [of_x, *of_kernels, *of_biases]
-
-    def _for_each_block(self, work: Callable[[int, slice], None], rows: int) -> None:
-        starts = enumerate(range(0, rows, BLOCK_ROWS))
-
-        def take_blocks() -> None:
-            for block, start in starts:
-                work(block, slice(start, start + BLOCK_ROWS))
-
-        helpers = [_pool(self._threads - 1).submit(take_blocks) for _ in range(self._threads - 1)]
-        take_blocks()
-        for helper in helpers:
-            helper.result()
-
-
-@lru_cache(maxsize=None)
-def _pool(threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads)
 
 
 @kernel

@@ -8,6 +8,7 @@ from common.intrinsics import AHEAD, prefetch_floats
 from common.jit import inlined, kernel
 from common.portable.engine.lanes import LANES, load, store
 from common.portable.engine.memory import aligned_empty, kernel_input
+from common.portable.engine.threads import share_out
 
 _CACHED_FLOATS = 1 << 20  # a matrix up to this size is in the cache, where prefetching only costs time
 
@@ -64,7 +65,7 @@ def _gather(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
 def gather(source: np.ndarray, rows: np.ndarray, width: int) -> np.ndarray:
     """`source[rows, :width]`, with zeros for no row."""
     out = aligned_empty((len(rows), width))
-    _gather(source, rows, out)
+    share_out(lambda part: _gather(source, rows[part], out[part]), len(rows), out.size)
     return out
 
 
@@ -108,23 +109,30 @@ def _pool(source: np.ndarray, rows: np.ndarray, bag_of: np.ndarray, out: np.ndar
 
 def pool(source: np.ndarray, rows: np.ndarray, bag_of: np.ndarray) -> np.ndarray:
     """Gather and sum in one pass. Each sample has `len(bag_of)` rows, and place p belongs to bag `bag_of[p]`."""
-    out = aligned_empty((len(rows) // len(bag_of) * int(bag_of[-1] + 1), source.shape[1]))
-    _pool(source, rows, bag_of, out)
-    return out
+    places, bags, width = len(bag_of), int(bag_of[-1] + 1), source.shape[1]
+    samples = rows.reshape(-1, places)
+    out = aligned_empty((len(samples), bags, width))
+
+    def run(part: slice) -> None:
+        _pool(source, samples[part].reshape(-1), bag_of, out[part].reshape(-1, width))
+
+    share_out(run, len(samples), len(rows) * width)
+    return out.reshape(-1, width)
 
 
 @kernel
-def _unpool(values: np.ndarray, rows: np.ndarray, bag_of: np.ndarray, total: np.ndarray) -> None:
+def _unpool(values: np.ndarray, rows: np.ndarray, bag_of: np.ndarray, first: int, total: np.ndarray) -> None:
+    """`total` holds the rows from `first` on. Others are passed over, so that each row is summed in one order."""
     width, places = values.shape[1], len(bag_of)
     bags = bag_of[-1] + 1
     started = np.zeros(len(total), np.bool_)  # spares a pass that would only zero `total`
     for sample in range(len(rows) // places):
         for place in range(places):
             n = sample * places + place
-            if n + AHEAD < len(rows):
-                prefetch_floats(total, rows[n + AHEAD], width)
-            row = rows[n]
-            if row < 0:
+            if n + AHEAD < len(rows) and 0 <= rows[n + AHEAD] - first < len(total):
+                prefetch_floats(total, rows[n + AHEAD] - first, width)
+            row = rows[n] - first
+            if not 0 <= row < len(total):
                 continue
             if started[row]:
                 _add_row(total, row, values, sample * bags + bag_of[place], width)
@@ -139,7 +147,8 @@ def _unpool(values: np.ndarray, rows: np.ndarray, bag_of: np.ndarray, total: np.
 def unpool(values: np.ndarray, rows: np.ndarray, bag_of: np.ndarray, row_count: int) -> np.ndarray:
     """The gradient of `pool`."""
     total = aligned_empty((row_count, values.shape[1]))
-    _unpool(kernel_input(values, np.float32), rows, bag_of, total)
+    values = kernel_input(values, np.float32)
+    share_out(lambda part: _unpool(values, rows, bag_of, part.start, total[part]), row_count, total.size)
     return total
 
 

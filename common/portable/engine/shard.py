@@ -18,6 +18,7 @@ from common.portable.engine.keys import plan_keys
 from common.portable.engine.memory import GrowingArray, aligned_empty, kernel_input
 from common.portable.engine.optimizers import Slot
 from common.portable.engine.rows import gather, positions, sum_by_row
+from common.portable.engine.threads import share_out
 from common.portable.engine.tiers import DiskTier, MemoryTier, Tier
 
 UpdateRule = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], None]
@@ -251,7 +252,7 @@ class Shard:
     ) -> None:
         padding = places[np.isin(keys, self._padding_keys) & (places >= 0)] if len(self._padding_keys) else places[:0]
         frozen = rows[padding, : self.dim]
-        rule(rows, places, gradients, hyper)
+        share_out(lambda part: rule(rows, places[part], gradients[part], hyper), len(places), gradients.size)
         rows[padding, : self.dim] = frozen
 
 

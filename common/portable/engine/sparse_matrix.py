@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Tuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
+from common.intrinsics import trailing_zeros
 from common.jit import kernel
 from common.portable.engine.lanes import LANES, load, multiply_add, nonzero_bits, store
 
