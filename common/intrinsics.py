@@ -12,6 +12,7 @@ from numba.core import cgutils
 from common.jit import inlined, kernel
 
 AHEAD = 16  # how many iterations ahead a loop prefetches
+SPAN = 64  # how many bytes `find_byte` looks at
 
 _LINE = 64
 
@@ -58,6 +59,40 @@ def prefetch_floats(rows: np.ndarray, row: int, count: int) -> None:
 def trailing_zeros(_: Any, bits: Any) -> Any:
     """The place of the lowest bit that is set. There must be one."""
     return types.uint64(types.uint64), lambda context, builder, signature, args: builder.cttz(args[0], cgutils.true_bit)
+
+
+@intrinsic
+def count_ones(_: Any, bits: Any) -> Any:
+    return types.int64(types.uint64), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+def _load_at(context: Any, builder: Any, signature: Any, args: Any, kind: Any) -> Any:
+    address = row_address(context, builder, signature.args[0], args[0], args[1], signature.args[1])
+    return builder.load(builder.bitcast(address, kind.as_pointer()), align=1)
+
+
+@intrinsic
+def load_word(_: Any, data: Any, at: Any) -> Any:
+    """The eight bytes from `data[at]` on, the first of them lowest. They must all lie within `data`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _load_at(context, builder, signature, args, ir.IntType(64))
+
+    return types.uint64(data, at), generate
+
+
+@intrinsic
+def find_byte(_: Any, data: Any, at: Any, byte: Any) -> Any:
+    """Bit i is set where `data[at + i] == byte`, for SPAN bytes, which must all lie within `data`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        span = ir.VectorType(ir.IntType(8), SPAN)
+        first = builder.insert_element(span(ir.Undefined), args[2], cgutils.int32_t(0))
+        wanted = builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, SPAN)(None))
+        equal = builder.icmp_unsigned("==", _load_at(context, builder, signature, args, span), wanted)
+        return builder.bitcast(equal, ir.IntType(SPAN))
+
+    return types.uint64(data, at, types.uint8), generate
 
 
 _transfer = types.int64(types.int32, types.uint64, types.int64, types.int64)  # descriptor, address, bytes, offset

@@ -37,27 +37,40 @@ def encode_example(features: dict[str, np.ndarray]) -> bytes:
         if values.dtype == np.float32:
             kind, packed = _FLOAT_LIST, values.tobytes()
         else:
-            kind, packed = _INT64_LIST, _pack_varints(values.ravel().view(np.uint64)).tobytes()
+            kind, packed = _INT64_LIST, _pack_varints(values.ravel()).tobytes()
         feature = _delimited(kind, _delimited(_FIELD_1, packed) if packed else b"")
         entries.append(_delimited(_FIELD_1, _delimited(_FIELD_1, name.encode()) + _delimited(_FIELD_2, feature)))
     return _delimited(_FIELD_1, b"".join(entries))
 
 
 def _delimited(tag: int, content: bytes) -> bytes:
-    return _pack_varints(np.array([tag, len(content)], np.uint64)).tobytes() + content
+    header, length = [tag], len(content)
+    while length >= 128:
+        header.append(length & 127 | 128)
+        length >>= 7
+    return bytes([*header, length]) + content
 
 
 @kernel
 def _pack_varints(values: np.ndarray) -> np.ndarray:
     packed = np.empty(10 * len(values), np.uint8)
-    at = 0
+    at = np.uint64(0)
     for value in values:
-        while value >= np.uint64(128):
-            packed[at] = value | np.uint64(128)
-            value >>= np.uint64(7)
-            at += 1
-        packed[at] = value
-        at += 1
+        if 0 <= value < 1 << 28:  # as ids are; their lengths are unpredictable, so nothing here branches
+            second, third, fourth = value >= 1 << 7, value >= 1 << 14, value >= 1 << 21
+            packed[at] = value & 127 | second << 7
+            packed[at + np.uint64(1)] = value >> 7 & 127 | third << 7
+            packed[at + np.uint64(2)] = value >> 14 & 127 | fourth << 7
+            packed[at + np.uint64(3)] = value >> 21
+            at += np.uint64(second + third + fourth)
+        else:
+            bits = np.uint64(value)
+            while bits >= np.uint64(128):
+                packed[at] = bits | np.uint64(128)
+                bits >>= np.uint64(7)
+                at += np.uint64(1)
+            packed[at] = bits
+        at += np.uint64(1)
     return packed[:at]
 
 

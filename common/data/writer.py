@@ -19,7 +19,7 @@ from common.data.records import Layout, allocate_rows, slice_rows
 from common.data.schema import Rows, Schema
 from common.data.staging import Staging
 from common.errors import RunError, UserError
-from common.files import sync
+from common.files import append, sync
 
 ROWS_PER_FILE = 1000 * fmt.ROWS_PER_RECORD
 BYTES_PER_FILE = 256 << 20
@@ -210,9 +210,9 @@ class _SplitStream:
 
     def _flush_record(self) -> None:
         record = self._layout.encode(slice_rows(self._record, 0, self._record_rows))
-        self._directory.mkdir(exist_ok=True)
-        with self._path.open("ab") as file:
-            file.write(record)
+        if not self._file_rows:
+            self._directory.mkdir(exist_ok=True)
+        append(self._path, record)
         self._digest.update(record)
         self._file_rows += self._record_rows
         self._file_bytes += len(record)

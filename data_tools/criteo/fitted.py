@@ -11,7 +11,7 @@ import numpy as np
 from common.errors import UserError
 from common.files import sync
 from data_tools.criteo.rows import NUM_CATEGORIES, NUM_COUNTS
-from data_tools.criteo.tokens import TokenTable
+from data_tools.criteo.tokens import TokenTable, add_tokens, find_tokens
 
 FORMAT_VERSION = 1
 TOKENS_FILE, SUMMARY_FILE = "tokens.npy", "columns.json"
@@ -26,17 +26,15 @@ class Fitted:
         self._tokens = tokens
         self._tables = [TokenTable() for _ in tokens]
         for table, column in zip(self._tables, tokens):
-            table.add(column, np.zeros_like(column), 0)
+            add_tokens([table], column[:, None], np.zeros_like(column))
 
     @classmethod
     def fit(cls, chunks: Iterable[np.ndarray], min_count: int) -> Fitted:
         tables = [TokenTable() for _ in range(NUM_CATEGORIES)]
         lowest = highest = np.full(NUM_COUNTS, np.nan)
         for rows in chunks:
-            missing = rows["missing"].copy()
-            for column, (table, values) in enumerate(zip(tables, _by_column(rows["tokens"]))):
-                table.add(values, missing, column)
-            counts = _by_column(rows["counts"])
+            add_tokens(tables, rows["tokens"], rows["missing"])
+            counts = rows["counts"].T.copy()
             lowest = np.fmin(lowest, np.fmin.reduce(counts, axis=1))
             highest = np.fmax(highest, np.fmax.reduce(counts, axis=1))
         tokens = [tables.pop(0).frequent(min_count) for _ in range(NUM_CATEGORIES)]  # freeing each table in turn
@@ -44,11 +42,9 @@ class Fitted:
 
     def category_ids(self, rows: np.ndarray) -> np.ndarray:
         """[n, 26] ids, each counted from the start of its own column."""
-        ids = np.empty((NUM_CATEGORIES, len(rows)), np.int64)
-        missing = rows["missing"].copy()
-        for column, (table, values) in enumerate(zip(self._tables, _by_column(rows["tokens"]))):
-            table.find(values, missing, column, ids[column])
-        return ids.T
+        ids = np.empty((len(rows), NUM_CATEGORIES), np.int64)
+        find_tokens(self._tables, rows["tokens"], rows["missing"], ids)
+        return ids
 
     def save(self, directory: Path) -> None:
         np.save(directory / TOKENS_FILE, np.concatenate(self._tokens))
@@ -81,8 +77,3 @@ class Fitted:
             return cls(np.split(tokens, np.cumsum(counts)[:-1]), summary["lowest"], summary["highest"])
         except (OSError, EOFError, ValueError, KeyError, TypeError) as error:
             raise UserError(f"the encoding in {directory} cannot be read: {error}") from None
-
-
-def _by_column(values: np.ndarray) -> np.ndarray:
-    """A column at a time keeps one hash table in the cache."""
-    return values.T.copy()

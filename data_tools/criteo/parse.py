@@ -12,9 +12,11 @@ from typing import Iterator
 
 import numpy as np
 
+from common.intrinsics import load_word
 from common.jit import kernel
 from data_tools.criteo.columns import FEATURE_NAMES, NO_LABEL, find_columns, labelled_columns
 from data_tools.criteo.rows import NUM_CATEGORIES, NUM_COUNTS, RAW_ROW
+from data_tools.criteo.words import decimal_value, hex_value
 from data_tools.text.bad_rows import BadRows, quoted
 from data_tools.text.cells import Cells
 from data_tools.text.table import Table
@@ -148,7 +150,10 @@ def _parse(
     rows: np.ndarray,
     declined: np.ndarray,
 ) -> None:
-    """Fill `rows`, and set bit f of `declined` where field f could not be read."""
+    """Fill `rows`, and set bit f of `declined` where field f could not be read.
+
+    Cells in Criteo's own spelling, empty ones too, take no branch that depends on them, as none could be predicted.
+    """
     for i in range(len(rows)):
         row = rows[i]
         if columns[0] != NO_LABEL:
@@ -160,6 +165,11 @@ def _parse(
                 declined[i] |= 1
         for j in range(NUM_COUNTS):
             start, end = starts[i, columns[1 + j]], ends[i, columns[1 + j]]
+            if end >= 8:
+                value, valid = decimal_value(load_word(data, end - 8), end - start)
+                row.counts[j] = np.float32(value) if start < end else np.float32(np.nan)
+                if valid:
+                    continue
             count = _whole_number(data, start, end)
             row.counts[j] = count
             if start < end and np.isnan(count) and not _is_missing(data, start, end):
@@ -167,8 +177,14 @@ def _parse(
         for j in range(NUM_CATEGORIES):
             field = 1 + NUM_COUNTS + j
             start, end = starts[i, columns[field]], ends[i, columns[field]]
-            # By value, so a hash that has lost its leading zeros is still itself. A constant length unrolls the loop.
-            token, digits = _hex(data, start, 8) if end - start == 8 else _hex(data, start, end - start)
+            if end >= 8:
+                value, valid = hex_value(load_word(data, end - 8))
+                valid, empty = valid & (end - start == 8), start == end
+                row.tokens[j] = value * valid
+                row.missing |= empty << j
+                if valid | empty:
+                    continue
+            token, digits = _hex(data, start, end - start)  # by value, so a hash may have lost its leading zeros
             if digits < 16 and 0 < end - start <= 8:
                 row.tokens[j] = token
             elif start == end or _is_missing(data, start, end):

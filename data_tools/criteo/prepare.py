@@ -11,6 +11,7 @@ import numpy as np
 from common.data.manifest import LOG_PLUS_3
 from common.data.writer import DatasetWriter
 from common.errors import UserError
+from data_tools.ahead import ahead
 from data_tools.criteo import spool as spool_format
 from data_tools.criteo.columns import labelled_columns
 from data_tools.criteo.fitted import Fitted
@@ -85,6 +86,6 @@ def fit_and_write(
 
 def _training_rows(read: RawReader, count: int) -> Iterator[np.ndarray]:
     with Progress("Counting", count) as progress:
-        for rows in read(0, count):
+        for rows in ahead(read(0, count)):
             yield rows
             progress.advance(len(rows))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import sys
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Iterator, Sequence
@@ -15,7 +16,7 @@ from typing import Iterator, Sequence
 import numpy as np
 
 from common.errors import UserError
-from common.files import sync
+from common.files import append, sync
 from data_tools.criteo.parse import read_rows
 from data_tools.criteo.rows import CHUNK_ROWS, RAW_ROW
 from data_tools.progress import Progress
@@ -81,14 +82,21 @@ class Spool:
 
     def _append(self, table: Table, progress: Progress, bytes_before: int) -> None:
         pending = 0
-        for rows, cells in read_rows(table, self.bad_rows, True, self._state.next_line):
-            with self._path(len(self._state.bounds) - 1).open("ab" if pending else "wb") as file:
-                file.write(rows.view(np.uint8).data)
-            pending += len(rows)
-            if pending >= PART_ROWS:
-                self._finish_part(pending, cells.next_line)
-                pending = 0
-            progress.advance(bytes_before + cells.position - progress.done)
+        with ThreadPoolExecutor(1) as disk:  # writes one batch while the next is parsed
+            writing: Future[None] = disk.submit(lambda: None)
+            for rows, cells in read_rows(table, self.bad_rows, True, self._state.next_line):
+                path = self._path(len(self._state.bounds) - 1)
+                writing.result()
+                if not pending:
+                    path.write_bytes(b"")  # an interrupted job may have begun it
+                writing = disk.submit(append, path, rows.view(np.uint8).data)
+                pending += len(rows)
+                if pending >= PART_ROWS:
+                    writing.result()
+                    self._finish_part(pending, cells.next_line)
+                    pending = 0
+                progress.advance(bytes_before + cells.position - progress.done)
+            writing.result()
         self.file_ends.append(self.rows + pending)
         self._finish_part(pending, next_line=1)
 

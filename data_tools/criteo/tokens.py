@@ -1,10 +1,13 @@
-"""The distinct tokens of one categorical column, numbered in order of first appearance, with their counts."""
+"""The distinct tokens of each categorical column, numbered in order of first appearance, with their counts."""
 
 from __future__ import annotations
 
+from typing import Sequence
+
 import numpy as np
 
-from common.jit import kernel
+from common.intrinsics import AHEAD, prefetch
+from common.jit import inlined, kernel
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _CACHED_SLOTS = 1 << 16
@@ -16,51 +19,68 @@ class TokenTable:
     """A hash table with linear probing. Its memory follows the distinct tokens, not the rows."""
 
     def __init__(self) -> None:
-        self._slots = np.zeros((1024, 3), np.uint32)
+        self.slots = np.zeros((1024, 3), np.uint32)
         self.size = 0
 
-    def add(self, tokens: np.ndarray, missing: np.ndarray, bit: int) -> None:
-        """Count each token, except where `bit` is set in `missing`."""
-        most = self.size + len(tokens)
-        capacity = len(self._slots)
+    def reserve(self, new_tokens: int) -> None:
+        most, capacity = self.size + new_tokens, len(self.slots)
         while capacity < most * (4 if capacity < _CACHED_SLOTS else 1.4):  # short probes while they cost little memory
             capacity *= 2
-        if capacity > len(self._slots):
-            old, self._slots = self._slots, np.zeros((capacity, 3), np.uint32)
-            _move(old, self._slots)
-        self.size = _add(self._slots, self.size, tokens, missing, bit)
+        if capacity > len(self.slots):
+            old, self.slots = self.slots, np.zeros((capacity, 3), np.uint32)
+            _move(old, self.slots)
 
     def frequent(self, min_count: int) -> np.ndarray:
         """The tokens seen at least `min_count` times, in order of first appearance."""
-        kept = self._slots[self._slots[:, _COUNT] >= min(min_count, _MOST)]
+        kept = self.slots[self.slots[:, _COUNT] >= min(min_count, _MOST)]
         return kept[np.argsort(kept[:, _RANK]), _TOKEN]
 
-    def find(self, tokens: np.ndarray, missing: np.ndarray, bit: int, ids: np.ndarray) -> None:
-        """Write each token's rank to `ids`: `size` for a missing token, and `size + 1` for an unknown one."""
-        _find(self._slots, self.size, tokens, missing, bit, ids)
+
+def add_tokens(tables: Sequence[TokenTable], tokens: np.ndarray, missing: np.ndarray) -> None:
+    """Count column j of `tokens` in table j, except where bit j of `missing` is set."""
+    for table in tables:
+        table.reserve(len(tokens))
+    sizes = np.array([table.size for table in tables])
+    _add(tuple(table.slots for table in tables), sizes, tokens, missing)
+    for table, size in zip(tables, sizes.tolist()):
+        table.size = size
+
+
+def find_tokens(tables: Sequence[TokenTable], tokens: np.ndarray, missing: np.ndarray, ids: np.ndarray) -> None:
+    """Write each token's rank to `ids`: its table's `size` for a missing token, and `size + 1` for an unknown one."""
+    _find(tuple(table.slots for table in tables), np.array([table.size for table in tables]), tokens, missing, ids)
+
+
+@inlined
+def _home(slots: np.ndarray, token: int) -> np.uint64:
+    return (np.uint64(token) * _GOLDEN >> np.uint64(30)) & np.uint64(len(slots) - 1)
 
 
 @kernel
 def _slot_of(slots: np.ndarray, token: int) -> np.uint64:
-    mask = np.uint64(len(slots) - 1)
-    slot = (np.uint64(token) * _GOLDEN >> np.uint64(30)) & mask
+    slot = _home(slots, token)
     while slots[slot, _TOKEN] != token and slots[slot, _COUNT]:
-        slot = (slot + np.uint64(1)) & mask
+        slot = (slot + np.uint64(1)) & np.uint64(len(slots) - 1)
     return slot
 
 
 @kernel
-def _add(slots: np.ndarray, size: int, tokens: np.ndarray, missing: np.ndarray, bit: int) -> int:
-    for i, token in enumerate(tokens):
-        if missing[i] >> bit & 1:
-            continue
-        slot = _slot_of(slots, token)
-        count = slots[slot, _COUNT]
-        if not count:
-            slots[slot, _TOKEN], slots[slot, _RANK] = token, size
-            size += 1
-        slots[slot, _COUNT] = count + (count < _MOST)
-    return size
+def _add(tables: tuple[np.ndarray, ...], sizes: np.ndarray, tokens: np.ndarray, missing: np.ndarray) -> None:
+    """A column at a time, which keeps one table in the cache."""
+    for column in range(len(sizes)):
+        slots, size = tables[column], sizes[column]
+        for i in range(len(tokens)):
+            if i + AHEAD < len(tokens):
+                prefetch(slots, _home(slots, tokens[i + AHEAD, column]))
+            if missing[i] >> column & 1:
+                continue
+            slot = _slot_of(slots, tokens[i, column])
+            count = slots[slot, _COUNT]
+            if not count:
+                slots[slot, _TOKEN], slots[slot, _RANK] = tokens[i, column], size
+                size += 1
+            slots[slot, _COUNT] = count + (count < _MOST)
+        sizes[column] = size
 
 
 @kernel
@@ -73,9 +93,15 @@ def _move(old: np.ndarray, new: np.ndarray) -> None:
 
 
 @kernel
-def _find(slots: np.ndarray, size: int, tokens: np.ndarray, missing: np.ndarray, bit: int, ids: np.ndarray) -> None:
-    for i, token in enumerate(tokens):
-        slot = _slot_of(slots, token)
-        rank = slots[slot, _RANK]
-        rank = rank if slots[slot, _COUNT] else size + 1
-        ids[i] = size if missing[i] >> bit & 1 else rank
+def _find(
+    tables: tuple[np.ndarray, ...], sizes: np.ndarray, tokens: np.ndarray, missing: np.ndarray, ids: np.ndarray
+) -> None:
+    for column in range(len(sizes)):
+        slots, size = tables[column], sizes[column]
+        for i in range(len(tokens)):
+            if i + AHEAD < len(tokens):
+                prefetch(slots, _home(slots, tokens[i + AHEAD, column]))
+            slot = _slot_of(slots, tokens[i, column])
+            rank = slots[slot, _RANK]
+            rank = rank if slots[slot, _COUNT] else size + 1
+            ids[i, column] = size if missing[i] >> column & 1 else rank

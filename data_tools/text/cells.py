@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from common.intrinsics import SPAN, count_ones, find_byte, trailing_zeros
 from common.jit import kernel
 from data_tools.text.stream import MAX_LINE_BYTES
 
@@ -52,44 +53,56 @@ def split(text: bytes, separator: str, line: int, final: bool) -> Split:
 
     Quoting follows RFC 4180. A quote that does not enclose a whole cell is an ordinary character.
     """
-    data, mark = np.frombuffer(text, np.uint8).copy(), np.frombuffer(separator.encode(), np.uint8)
-    most_rows = np.count_nonzero(data == NEWLINE)
-    most_cells = most_rows + np.count_nonzero(data == mark[0])
-    starts, ends = np.empty((2, most_cells), np.int32)
+    spans = np.frombuffer(bytearray().join([text, bytes(-len(text) % SPAN)]), np.uint8)  # a copy, to unquote in
+    data, mark = spans[: len(text)], np.frombuffer(separator.encode(), np.uint8)
+    most_rows, most_marks, plain = _survey(spans, mark[0])
+    starts, ends = np.empty((2, most_rows + most_marks), np.int32)
     widths, lines = np.empty((2, most_rows), np.int64)
-    if len(mark) == 1 and not any(byte in text for byte in {QUOTE, SPACE, TAB} - {mark[0]}):
-        rows, cells, used, line = _split_plain(data, mark[0], line, starts, ends, widths, lines)
+    if plain and len(mark) == 1:
+        used, (rows, cells, line) = len(text), _split_plain(spans, mark[0], line, starts, ends, widths, lines)
     else:
         rows, cells, used, line = _split(data, mark, line, final, starts, ends, widths, lines)
     return Split(data, starts[:cells], ends[:cells], widths[:rows], lines[:rows], line, text[used:])
 
 
 @kernel
+def _survey(spans: np.ndarray, mark: int) -> tuple[int, int, bool]:
+    """How many lines and marks there are, and whether nothing needs unquoting or trimming."""
+    lines = marks = 0
+    special = np.uint64(0)
+    for at in range(0, len(spans), SPAN):
+        at_mark = find_byte(spans, at, mark)
+        lines += count_ones(find_byte(spans, at, NEWLINE))
+        marks += count_ones(at_mark)
+        special |= (find_byte(spans, at, QUOTE) | find_byte(spans, at, SPACE) | find_byte(spans, at, TAB)) & ~at_mark
+    return lines, marks, not special
+
+
+@kernel
 def _split_plain(
-    data: np.ndarray, mark: int, line: int, starts: np.ndarray, ends: np.ndarray, widths: np.ndarray, lines: np.ndarray
-) -> tuple[int, int, int, int]:
+    spans: np.ndarray, mark: int, line: int, starts: np.ndarray, ends: np.ndarray, widths: np.ndarray, lines: np.ndarray
+) -> tuple[int, int, int]:
     """As `_split`, where nothing needs unquoting or trimming. No branch depends on the length of a cell."""
-    is_end = np.zeros(256, np.uint64)
-    is_end[mark] = is_end[NEWLINE] = 1
-    found = np.uint64(0)
-    for at in range(len(data)):
-        ends[found] = at
-        found += is_end[data[at]]
     rows = cells = row_cell = start = filled = 0
-    for cell in range(len(ends)):
-        end = ends[cell]
-        starts[np.uint64(cells)], ends[np.uint64(cells)] = start, end
-        cells += 1
-        filled |= end - start
-        start = end + 1
-        if data[np.uint64(end)] == NEWLINE:
-            if filled:
-                widths[rows], lines[rows] = cells - row_cell, line
-                rows += 1
-                row_cell = cells
-            cells, filled = row_cell, 0
-            line += 1
-    return rows, cells, len(data), line
+    for at in range(0, len(spans), SPAN):
+        newlines = find_byte(spans, at, NEWLINE)
+        flags = newlines | find_byte(spans, at, mark)
+        while flags:
+            place = trailing_zeros(flags)
+            flags &= flags - np.uint64(1)
+            end: Any = at + np.int64(place)
+            starts[np.uint64(cells)], ends[np.uint64(cells)] = start, end
+            cells += 1
+            filled |= end - start
+            start = end + 1
+            if newlines >> place & np.uint64(1):
+                if filled:
+                    widths[rows], lines[rows] = cells - row_cell, line
+                    rows += 1
+                    row_cell = cells
+                cells, filled = row_cell, 0
+                line += 1
+    return rows, cells, line
 
 
 @kernel

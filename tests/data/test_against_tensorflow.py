@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from common.data import tfrecord
+from common.data import example, tfrecord
 from common.data.dataset import open_dataset
 from common.errors import UserError
 from tests.data.samples import PADDED, PLAIN, make_rows, read_all, write_dataset
@@ -47,6 +47,12 @@ def test_tensorflow_reads_our_records(tmp_path, schema, shift):
     for name, values in expected.items():
         np.testing.assert_array_equal(parsed[name].values, values.ravel())
     assert np.bincount(parsed["label"].indices[:, 0]).tolist() == [n * len(schema.labels) for n in (1024, 1024, 52)]
+
+
+def test_tensorflow_reads_integers_of_every_length():
+    values = [sign * (1 << bits) - less for bits in range(63) for sign in (1, -1) for less in (0, 1)]
+    parsed = tf.train.Example.FromString(example.encode_example({"ids": np.array(values, np.int64)}))
+    assert parsed.features.feature["ids"].int64_list.value == values
 
 
 def test_framing_equals_tensorflows_at_every_alignment(tmp_path):

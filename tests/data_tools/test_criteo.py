@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from common.errors import UserError
 from data_tools.criteo.bins import log_bins
-from data_tools.criteo.tokens import TokenTable
+from data_tools.criteo.tokens import TokenTable, add_tokens, find_tokens
 from data_tools.encoders import encode_raw
 from tests.data_tools.criteo_samples import (
     all_rows,
@@ -115,12 +115,12 @@ def test_the_token_table_agrees_with_a_counter(first, min_count):
     batches = [first, [n << 20 for n in range(1500)], first[::2]]  # the second makes it grow
     table, counts = TokenTable(), Counter()
     for batch in batches:
-        table.add(np.array(batch, np.uint32), np.zeros(len(batch), np.uint32), 0)
+        add_tokens([table], np.array(batch, np.uint32)[:, None], np.zeros(len(batch), np.uint32))
         counts.update(batch)
     assert table.frequent(min_count).tolist() == [token for token, count in counts.items() if count >= min_count]
     ranks = {token: rank for rank, token in enumerate(counts)}
     queries, ids = [*first, 12345], np.empty(len(first) + 1, np.int64)
-    table.find(np.array(queries, np.uint32), np.zeros(len(queries), np.uint32), 0, ids)
+    find_tokens([table], np.array(queries, np.uint32)[:, None], np.zeros(len(queries), np.uint32), ids[:, None])
     assert ids.tolist() == [ranks.get(token, len(ranks) + 1) for token in queries]
 
 

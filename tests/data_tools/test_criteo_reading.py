@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from common.errors import UserError
 from data_tools.criteo.parse import read_rows
+from data_tools.criteo.words import decimal_value, hex_value
 from data_tools.text.bad_rows import BadRows
 from data_tools.text.table import open_table
 from tests.data_tools.criteo_samples import (
@@ -99,6 +100,20 @@ def test_values_agree_with_python(path, count, token):
     (row,) = parse(path, as_text([["1", *[str(count)] * 13, *[f"{token:08x}"] * 26]]))
     assert row["counts"].tolist() == [np.float32(float(count))] * 13
     assert (row["tokens"].tolist(), row["missing"]) == ([token] * 26, 0)
+
+
+@pytest.mark.parametrize("place", range(8))
+def test_every_byte_in_a_word_is_read_as_python_reads_it_or_declined(place):
+    for byte in range(256):
+        text = b"90817263"[:place] + bytes([byte]) + b"90817263"[place + 1 :]
+        word = np.uint64(int.from_bytes(text, "little"))
+        value, valid = hex_value(word)
+        assert valid == (byte in b"0123456789abcdefABCDEF")
+        assert not valid or value == int(text, 16)
+        for length in range(1, 10):
+            value, valid = decimal_value(word, length)
+            assert valid == (length <= 8 and text[-length:].isdigit())
+            assert not valid or value == int(text[-length:])
 
 
 @given(st.text("0129-+.eEfx", min_size=1, max_size=9))

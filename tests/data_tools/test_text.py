@@ -84,7 +84,7 @@ def test_cells_and_lines_agree_with_the_csv_module_wherever_blocks_end(path, row
             assert read(table, from_line=cells.next_line) == [row for row in expected if row[0] >= cells.next_line]
 
 
-@given(lines=st.lists(st.text("1\t\t", max_size=5), max_size=20), block_bytes=st.integers(4, 40))
+@given(lines=st.lists(st.text("1\t\t", max_size=9), max_size=60), block_bytes=st.integers(4, 200))
 def test_unquoted_text_agrees_with_str_split(path, lines, block_bytes):
     lines = ["1\t2\t3"] * 25 + lines
     path.write_text("\n".join(lines))
