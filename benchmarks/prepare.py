@@ -56,7 +56,7 @@ def report(name: str, costs: list[Cost]) -> Cost:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rows", type=int, default=500_000, help="rows to generate (default: %(default)s)")
+    parser.add_argument("--rows", type=int, default=1_000_000, help="rows to generate (default: %(default)s)")
     parser.add_argument("--repeats", type=int, default=3, help="default: %(default)s")
     parser.add_argument("--raw", type=Path, help="use this file of Criteo's own format, plain or gzip, instead")
     args = parser.parse_args()
@@ -73,15 +73,21 @@ def main() -> None:
                     shutil.copyfileobj(source, target)
         prepare(short, folder)  # compiles the kernels, which happens once for each installation
         rounds = [
-            (prepare(short, folder), measure([*LOAD, str(short)]), prepare(long, folder)) for _ in range(args.repeats)
+            [cost for raw in (short, long) for cost in (prepare(raw, folder), measure([*LOAD, str(raw)]))]
+            for _ in range(args.repeats)
         ]
 
     print(f"N: {args.raw or f'{args.rows:,} generated rows'}. Medians of {args.repeats} runs.\n")
     print("| | seconds | CPU seconds | peak MB |\n|---|---|---|---|")
-    names = ("prepare criteo, N", "pandas.read_csv, N", f"prepare criteo, {GROWTH} N")
-    small, _, large = (report(name, list(costs)) for name, costs in zip(names, zip(*rounds)))
-    ratios = sorted(pandas.seconds / ours.seconds for ours, pandas, _ in rounds)
-    print(f"\nSpeed against pandas: {statistics.median(ratios):.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f}).")
+    sizes = ("N", f"{GROWTH} N")
+    names = [f"{program}, {size}" for size in sizes for program in ("prepare criteo", "pandas.read_csv")]
+    small, _, large, _ = (report(name, list(costs)) for name, costs in zip(names, zip(*rounds)))
+    print()
+    for size, ours in zip(sizes, (0, 2)):
+        ratios = sorted(costs[ours + 1].seconds / costs[ours].seconds for costs in rounds)
+        print(
+            f"Speed against pandas at {size}: {statistics.median(ratios):.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})."
+        )
     print(
         f"At {GROWTH} times the rows: {large.seconds / small.seconds:.1f}x the time, "
         f"{large.megabytes / small.megabytes:.2f}x the memory."
