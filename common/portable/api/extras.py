@@ -33,12 +33,11 @@ def relu_layers(
         (output,) = host_op(forward, [seeds, tf.matmul(x, weights[0]), *weights], described, "relu_layers")
 
         def gradients(incoming: tf.Tensor) -> list[tf.Tensor]:
-            transposed = [tf.transpose(kernel) for kernel in weights[:depth]]
-            shapes = [x.shape, *([None, *tensor.shape.as_list()[::-1]] for tensor in weights)]
-            described = [(tf.float32, shape) for shape in shapes]
             with tf.control_dependencies([output]):  # which even a constant gradient must wait for
-                of_x, *parts = host_op(layers.backward, [incoming, x, *transposed], described, "relu_layers_gradient")
-            return [of_x, *(tf.transpose(tf.reduce_sum(part, axis=0)) for part in parts)]
+                of_x = host_op(layers.backward, [incoming, x], [(tf.float32, x.shape)], "relu_layers_backward")
+            with tf.control_dependencies(of_x):
+                described = [(tf.float32, tensor.shape) for tensor in weights]
+                return of_x + host_op(layers.weight_gradients, [], described, "relu_layers_weights")
 
         return output, gradients
 

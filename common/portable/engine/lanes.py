@@ -73,12 +73,16 @@ def store(_: Any, array: Any, row: Any, column: Any, count: Any, value: Any) -> 
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer, whole, mask = _locate(context, builder, signature, args)
-        with builder.if_else(whole) as (plain, masked):  # a masked store is slow on AMD
+        with builder.if_else(whole) as (plain, partial):  # a masked store is slow on AMD
             with plain:
                 builder.store(args[4], pointer, align=_ALIGNMENT)
-            with masked:
-                operands = [args[4], pointer, cgutils.int32_t(_ALIGNMENT), mask]
-                _call(builder, "llvm.masked.store.v8f32.p0v8f32", ir.VoidType(), operands)
+            with partial, builder.if_else(builder.icmp_signed("==", args[3], args[3].type(1))) as (single, masked):
+                with single:
+                    first = builder.extract_element(args[4], cgutils.int32_t(0))
+                    builder.store(first, builder.bitcast(pointer, first.type.as_pointer()))
+                with masked:
+                    operands = [args[4], pointer, cgutils.int32_t(_ALIGNMENT), mask]
+                    _call(builder, "llvm.masked.store.v8f32.p0v8f32", ir.VoidType(), operands)
         return context.get_dummy_value()
 
     return types.void(array, row, types.int64, types.int64, _lanes), generate

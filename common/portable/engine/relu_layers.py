@@ -31,7 +31,7 @@ def pays_off(rows: int, widths: Sequence[int], dropout: float) -> bool:
 
 
 class ReluLayers:
-    """`backward` belongs to the last `forward`, whose activations it keeps."""
+    """A step is `forward`, `backward` and `weight_gradients`, each of which keeps what the next one needs."""
 
     def __init__(self, dropout: float) -> None:
         self._dropout = dropout
@@ -52,12 +52,13 @@ class ReluLayers:
             active[rows.start // BLOCK_ROWS] = found
 
         for_each_block(run, len(first_product), BLOCK_ROWS)
-        self._hidden, self._active = outputs[:-1], active
+        self._kernels, self._hidden, self._active = kernels, outputs[:-1], active
         return outputs[-1]
 
-    def backward(self, gradient: np.ndarray, x: np.ndarray, *transposed_kernels: np.ndarray) -> list[np.ndarray]:
-        """The gradient of `x`; then each block's part of those of the transposed kernels, and of the biases."""
+    def backward(self, gradient: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """The gradient of `x`."""
         inputs, blocks = [x, *self._hidden], len(self._active)
+        transposed_kernels = [weights.T.copy() for weights in self._kernels]
         of_x = aligned_empty(x.shape)
         of_kernels = [aligned_empty((blocks, *weights.shape)) for weights in transposed_kernels]
         of_biases = [aligned_empty((blocks, len(weights))) for weights in transposed_kernels]
@@ -72,7 +73,13 @@ class ReluLayers:
                 incoming = outgoing
 
         for_each_block(run, len(x), BLOCK_ROWS)
-        return [of_x, *of_kernels, *of_biases]
+        self._parts = of_kernels + of_biases
+        return of_x
+
+    def weight_gradients(self) -> list[np.ndarray]:
+        """Of each kernel, then of each bias. Apart from `backward`, so that the tables' gradients need not wait."""
+        with np.errstate(all="ignore"):  # the training step finds what is not finite, and says so
+            return [parts.sum(axis=0).T.copy() for parts in self._parts]
 
 
 @kernel
