@@ -25,7 +25,7 @@ def main() -> None:
         whole, products = (
             Contender(f"zoo:{f}", {"model": "dcnv2", "data": data}) for f in ("training", "matrix_products")
         )
-        race({"DCNv2 step": whole, "its matrix products": products}, warm_up=2, steps=1, rounds=3)
+        race({"DCNv2 step": whole, "its matrix products": products}, warm_up=2, steps=1, rounds=7)
         print(f"Whole step, time against the matrix products: {time_ratio(whole, products)}")
 
 

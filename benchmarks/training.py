@@ -19,21 +19,22 @@ from benchmarks.harness import Contender, race, time_ratio
 from common.data.dataset import open_dataset
 
 BATCH = 4096
-BATCHES = 256  # more than a contender takes, so that new keys keep arriving
+WARM_UP, STEPS = 10, 25
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     for name in ("tf1", "tf2", "fbgemm", "tfra"):
         parser.add_argument(f"--{name}", metavar="PYTHON")
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="also draw the result")
     args = parser.parse_args()
     stacks = {name: python for name, python in (("TF 1.15", args.tf1), ("TF 2", args.tf2)) if python}
     stacks = stacks or {"TF 1.15" if sys.version_info < (3, 8) else "TF 2": sys.executable}
 
     with tempfile.TemporaryDirectory() as folder:
-        data = workloads.one_hot(Path(folder, "data"), BATCH * BATCHES)
+        rows = BATCH * (WARM_UP + STEPS * args.rounds)  # no row comes twice, so new keys keep arriving
+        data = workloads.one_hot(Path(folder, "data"), rows)
         ours, theirs = {"model": "wide_deep", "data": data}, {"data": data, "batch_size": BATCH}
         field = {}
         for stack, python in stacks.items():
@@ -45,12 +46,12 @@ def main() -> None:
             field[f"matrix products, {stack}"] = Contender("zoo:matrix_products", ours, python)
         peers = {}
         if args.fbgemm:
-            np.save(Path(folder, "ids.npy"), open_dataset(data).split("train").read(0, BATCH * BATCHES).ids)
+            np.save(Path(folder, "ids.npy"), open_dataset(data).split("train").read(0, rows).ids)
             options = {"ids_file": Path(folder, "ids.npy"), "slots": workloads.KAGGLE_SLOTS, "batch_size": BATCH}
             peers["FBGEMM"] = Contender("fbgemm:wide_deep", options, args.fbgemm)
         if args.tfra:
             peers["TFRA"] = Contender("stock:wide_deep_tfra", theirs, args.tfra)
-        race({**field, **peers}, warm_up=10, steps=25, rounds=args.rounds)
+        race({**field, **peers}, WARM_UP, STEPS, args.rounds)
 
     for stack in stacks:
         mxzoo = field[f"mxzoo, {stack}"]

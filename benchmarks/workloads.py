@@ -41,6 +41,12 @@ def multi_hot(out: Path, rows: int) -> Path:
     return _write(out, rows, [min(size, MULTI_HOT_CAP) for size in MULTI_HOT_SIZES], BAG_SIZES, 13, zipf)
 
 
+def _labels(random: np.random.RandomState, ids: np.ndarray) -> np.ndarray:
+    """Each id has a weight. On pure noise a model would switch its units off, and so make its steps cheaper."""
+    logits = np.sin(ids).sum(axis=1, keepdims=True) * np.sqrt(2 / ids.shape[1])
+    return (random.logistic(size=logits.shape) < logits - 1).astype(np.float32)
+
+
 def _write(
     out: Path, rows: int, sizes: Sequence[int], bags: Sequence[int], numeric: int, draw: Callable[..., np.ndarray]
 ) -> Path:
@@ -60,7 +66,7 @@ def _write(
         ]:
             first = [draw(random, size, count) for size in sizes]
             ids = np.hstack([np.c_[ids, table[ids]] + offset for ids, table, offset in zip(first, companions, offsets)])
-            labels = (random.random_sample((count, 1)) < 0.25).astype(np.float32)
+            labels = _labels(random, np.stack(first, axis=1) + offsets[:-1])
             dense = random.poisson(5, (count, numeric)).astype(np.float32)
             writer.write(split, Rows(labels, dense, ids, np.zeros(count, np.int64)))
         writer.commit({}, generated=True)
