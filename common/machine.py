@@ -20,6 +20,16 @@ def threads_per_rank(local_ranks: int | None = None) -> int:
     return max(1, usable_cores() // (local_ranks or int(os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE", 1))))
 
 
+def keep_to_own_cores() -> None:
+    """Where a host's ranks divide its cores exactly, stop this rank's new threads from waking on another's."""
+    ranks, threads = int(os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE", 1)), threads_per_rank()
+    cores = sorted(os.sched_getaffinity(0))
+    if ranks > 1 and ranks * threads == len(cores):
+        first = int(os.environ.get("OMPI_COMM_WORLD_LOCAL_RANK", 0)) * threads
+        os.environ["MXZOO_THREADS"] = str(threads)  # or the share would be divided again
+        os.sched_setaffinity(0, cores[first : first + threads])
+
+
 def usable_cores(root: Path = Path("/")) -> int:
     """The cores in this process's affinity mask, or fewer where a container's CPU quota pays for fewer."""
     cores = len(os.sched_getaffinity(0))

@@ -1,7 +1,7 @@
 import pytest
 
 from common.errors import UserError
-from common.machine import threads_per_rank, usable_cores, usable_memory
+from common.machine import keep_to_own_cores, threads_per_rank, usable_cores, usable_memory
 
 
 @pytest.fixture(autouse=True)
@@ -46,3 +46,17 @@ def test_ranks_share_the_cores_unless_told_otherwise(monkeypatch):
     monkeypatch.setenv("MXZOO_THREADS", "0")
     with pytest.raises(UserError, match="MXZOO_THREADS"):
         threads_per_rank()
+
+
+@pytest.mark.parametrize(("ranks", "expected"), [(2, {6, 7}), (4, {3}), (3, {2, 3, 6, 7}), (8, {2, 3, 6, 7})])
+def test_ranks_take_cores_of_their_own_only_if_none_is_left_over(monkeypatch, ranks, expected):
+    mask = [{2, 3, 6, 7}]
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: mask[-1])
+    monkeypatch.setattr("os.sched_setaffinity", lambda _, cores: mask.append(set(cores)))
+    monkeypatch.setattr("common.machine.usable_cores", lambda: len(mask[-1]))
+    monkeypatch.setenv("OMPI_COMM_WORLD_LOCAL_SIZE", str(ranks))
+    monkeypatch.setenv("OMPI_COMM_WORLD_LOCAL_RANK", "1")
+    monkeypatch.setenv("MXZOO_THREADS", "")
+    for _ in range(2):
+        keep_to_own_cores()
+        assert (mask[-1], threads_per_rank()) == (expected, max(1, 4 // ranks))

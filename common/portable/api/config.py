@@ -7,7 +7,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from common.machine import threads_per_rank
+from common.machine import keep_to_own_cores, threads_per_rank
 from common.portable.api.checks import ArgumentError, OrderError, check_bool, check_int
 from common.portable.api.constants import ASCEND_GLOBAL_HASHTABLE_COLLECTION
 from common.portable.api.state import graph_state
@@ -105,6 +105,7 @@ def init(**kwargs: Any) -> None:
     if "use_shm_swap" in kwargs:
         logger.warning("init(use_shm_swap=) is obsolete; the variable USE_SHM_SWAP replaces it")
     keep_freed_memory()
+    keep_to_own_cores()
     use_threads(threads_per_rank())
     os.environ.update(ASCEND_DEVICE_ID=str(get_device_id()), JOB_ID="10086")
     if os.environ.get("RANK_TABLE_FILE"):
