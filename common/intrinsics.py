@@ -1,4 +1,8 @@
-"""The few machine operations that Numba's own vocabulary lacks."""
+"""The few machine operations that Numba's own vocabulary lacks.
+
+No `@kernel` belongs here: Numba imports a cached kernel's module by name, and under `mxzoo run` the script may have a
+`common` of its own.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,7 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 
-from common.jit import inlined, kernel
+from common.jit import inlined
 
 AHEAD = 16  # how many iterations ahead a loop prefetches
 SPAN = 64  # how many bytes `find_byte` looks at
@@ -98,12 +102,3 @@ def find_byte(_: Any, data: Any, at: Any, byte: Any) -> Any:
 _transfer = types.int64(types.int32, types.uint64, types.int64, types.int64)  # descriptor, address, bytes, offset
 pread: Any = types.ExternalFunction("pread", _transfer)
 pwrite: Any = types.ExternalFunction("pwrite", _transfer)
-
-
-@kernel
-def mix(value: Any) -> Any:
-    """SplitMix64's finaliser: a bijection on 64 bits in which every input bit affects every output bit."""
-    bits = np.uint64(value)
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from common.intrinsics import mix
 from common.jit import inlined, kernel
+from common.portable.engine.hashing import mix
 from common.portable.engine.memory import aligned_empty
 
 
