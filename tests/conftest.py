@@ -9,6 +9,13 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+IN_PROCESS = ("data", "data_tools", "engine", "models")
+
+
+def pytest_collection_modifyitems(items):
+    """Tests in this process go first and fill Numba's cache, or every rank of a job would compile the same kernels."""
+    items.sort(key=lambda item: item.path.parent.name not in IN_PROCESS)
+
 
 @pytest.fixture(scope="session")
 def real_data():

@@ -125,5 +125,6 @@ def test_every_weight_of_the_parallel_mixture_learns(generated_data, tmp_path):
     assert [name for name, squares in accumulators.items() if not squares.any()] == []
 
 
+@pytest.mark.accuracy
 def test_small_preset_on_real_criteo(criteo_data, tmp_path):
     assert train("dcnv2", criteo_data, tmp_path / "run")["auc"] >= 0.770

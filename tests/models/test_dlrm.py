@@ -48,5 +48,6 @@ def test_one_field_alone_has_no_pairs():
         define(model_cfg, schema)
 
 
+@pytest.mark.accuracy
 def test_small_preset_on_real_criteo(criteo_data, tmp_path):
     assert train("dlrm", criteo_data, tmp_path / "run")["auc"] >= 0.770

@@ -45,6 +45,7 @@ def test_one_label_is_too_few(generated_data, tmp_path, capsys):
     assert "mmoe needs two labels or more" in capsys.readouterr().err
 
 
+@pytest.mark.accuracy
 def test_small_preset_on_real_census(real_data, tmp_path):
     data = tmp_path / "census"
     assert mxzoo("prepare", "census", real_data / "census-income/census-income.test.gz", "--out", data) == 0

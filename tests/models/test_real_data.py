@@ -2,6 +2,8 @@ import pytest
 
 from tests.runs import mxzoo, train
 
+pytestmark = pytest.mark.accuracy
+
 QUICK = ("--no-checkpoints", "--eval-batch-size", 2048)
 
 
