@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import signal
 import threading
 import time
@@ -42,7 +43,14 @@ def is_requested() -> bool:
 def acknowledge() -> Suspended:
     global _requested_at
     _requested_at = None
+    atexit.register(_ignore_repeats)
     return Suspended()
+
+
+def _ignore_repeats() -> None:
+    """A rank can hear one request from the scheduler, its keeper and mpirun, and Python drops its handlers on exit."""
+    for number in (signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, signal.SIG_IGN)
 
 
 def _on_signal(number: int, _: Any) -> None:

@@ -4,6 +4,8 @@ import re
 import runpy
 import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -52,6 +54,28 @@ def test_a_request_saves_and_suspends_and_closing_gives_the_signals_back(tmp_pat
             loop.train([1], [2])
     assert (stop.value.code, steps_in(tmp_path)) == (75, [1])
     assert signal.getsignal(signal.SIGTERM) == handler
+
+
+SIGNALLED_WHILE_EXITING = """
+import os, sys
+from common.checkpoint import suspend
+
+class Late:
+    def __del__(self, kill=os.kill, pid=os.getpid(), number=int(sys.argv[1]), write=os.write):
+        kill(pid, number)
+        write(1, b"survived")
+
+late = Late()
+suspend.listen()
+raise suspend.acknowledge()
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
+def test_a_repeated_request_does_not_kill_a_process_that_has_saved(number):
+    command = [sys.executable, "-c", SIGNALLED_WHILE_EXITING, str(int(number))]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True)
+    assert (done.returncode, done.stdout) == (75, b"survived")
 
 
 def test_saving_by_seconds_and_keeping_one_every_two_hours(tmp_path, clock):

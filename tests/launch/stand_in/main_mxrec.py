@@ -2,10 +2,11 @@
 
 import json
 import os
-import signal
 import sys
 import time
 from pathlib import Path
+
+from common.checkpoint import suspend
 
 behaviour = sys.argv[sys.argv.index("--behaviour") + 1]
 folder = Path(sys.argv[sys.argv.index("--out") + 1])
@@ -27,9 +28,7 @@ if behaviour == "starting":
     announce()
     wait_for("never")
 
-asked = []
-for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT):
-    signal.signal(number, lambda *_: asked.append(True))
+suspend.listen()
 
 from mpi4py import MPI  # noqa: E402
 
@@ -43,11 +42,11 @@ if behaviour in ("abort", "crash") and rank == 1:
     print("the cause", file=sys.stderr, flush=True)
     world.Abort(2) if behaviour == "abort" else os._exit(3)
 
-while not world.allreduce(len(asked)):
+while not world.allreduce(int(suspend.is_requested())):
     time.sleep(0.02)
 (folder / f"{rank}.saving").touch()
 MPI.Finalize()
 if rank == 0:  # still busy after the others have exited
     wait_for("may-finish")
 (folder / f"{rank}.saved").touch()
-sys.exit(75)
+raise suspend.acknowledge()
