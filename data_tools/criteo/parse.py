@@ -28,6 +28,7 @@ _HEX_DIGITS = np.full(256, 16, np.uint8)
 _HEX_DIGITS[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
 # How R, pandas, databases and spreadsheets write a missing value. None of them is valid hex.
 _MISSING_WORDS = np.array([int.from_bytes(word, "big") for word in b"na nan n/a #n/a <na> null none \\n".split()])
+_SHORT_HASH = re.compile(r"[0-9a-fA-F]{1,7}")
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}(([ '’\u00a0\u202f][0-9]{3})+|(,[0-9]{3}){2,}|(\.[0-9]{3}){2,})")  # noqa: RUF001
@@ -47,7 +48,21 @@ def read_rows(
             for row in np.flatnonzero(declined).tolist()
             if not _mend(table.path, cells, columns, rows, row, declined, bad_rows)
         ]
+        last = len(rows) - 1
+        if last not in bad and _ends_inside_a_hash(table, columns, cells):
+            cause = f"the file ends in {quoted(cells.text(last, -1))}, the start of a hash, so it has been cut short"
+            bad_rows.add(table.path, cells.lines[last], cause)
+            bad.append(last)
         yield np.delete(rows, bad) if bad else rows, cells
+
+
+def _ends_inside_a_hash(table: Table, columns: np.ndarray, cells: Cells) -> bool:
+    """A short hash may only have lost its leading zeros, but then others in the file have too."""
+    categories = columns[-NUM_CATEGORIES:].tolist()
+    if cells.lines[-1:].tolist() != [cells.unterminated_line] or table.width - 1 not in categories:
+        return False
+    others = [row[column] for row in table.sample[:-1] if len(row) == table.width for column in categories]
+    return bool(_SHORT_HASH.fullmatch(cells.text(-1, -1)) and others and not any(map(_SHORT_HASH.fullmatch, others)))
 
 
 def _mend(

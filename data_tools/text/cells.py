@@ -23,6 +23,7 @@ class Cells(NamedTuple):
     lines: np.ndarray  # int64 [n]: the line on which each row starts; in Parquet, its number
     next_line: int  # where the next batch starts
     position: int  # how many bytes of the file on disk have been read
+    unterminated_line: int | None = None  # the file's last line, if this batch ends with it and no line break does
 
     def text(self, row: int, column: int) -> str:
         return self.data[self.starts[row, column] : self.ends[row, column]].tobytes().decode(errors="replace")

@@ -36,6 +36,7 @@ class Block(NamedTuple):
     data: bytes
     line: int  # the number of its first line, from 1
     position: int  # how many bytes of the file on disk have been read
+    unterminated: bool  # the file ends here, and its last LF was added
 
 
 def check_file(path: Path) -> None:
@@ -50,6 +51,7 @@ def check_file(path: Path) -> None:
 def read_blocks(path: Path) -> Iterator[Block]:
     line, rest = 1, b""
     for chunk, position in _read_chunks(path):
+        unterminated = not chunk and not rest.endswith(b"\r")
         chunk = chunk or b"\n" * bool(rest)
         # A final CR waits for the next chunk, which may begin with its LF.
         end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, len(chunk) - 1) + 1
@@ -59,7 +61,7 @@ def read_blocks(path: Path) -> Iterator[Block]:
         if (data.find(b"\n") if data else len(rest)) > MAX_LINE_BYTES:
             raise UserError(f"{path}, line {line}: the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB.")
         if data:
-            yield Block(data if data.isascii() else _to_utf8(data), line, position)
+            yield Block(data if data.isascii() else _to_utf8(data), line, position, unterminated)
             line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))  # faster than bytes.count
 
 

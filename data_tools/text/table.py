@@ -27,7 +27,7 @@ class TextTable:
 
         To continue an earlier reading, give the `next_line` of its last batch.
         """
-        for parts, position in ahead(self._split_blocks(max(from_line, self._first_line))):
+        for parts, position, unterminated in ahead(self._split_blocks(max(from_line, self._first_line))):
             data, starts, ends, widths, lines, next_line, _ = parts
             fits = widths == self.width
             if not fits.all():
@@ -37,20 +37,21 @@ class TextTable:
                 kept = np.repeat(fits, widths)
                 starts, ends, lines = starts[kept], ends[kept], lines[fits]
             shape = (len(lines), self.width)
-            yield Cells(data, starts.reshape(shape), ends.reshape(shape), lines, next_line, position)
+            last_line = next_line - 1 if unterminated else None
+            yield Cells(data, starts.reshape(shape), ends.reshape(shape), lines, next_line, position, last_line)
 
-    def _split_blocks(self, line: int) -> Iterator[tuple[Split, int]]:
-        rest, position = b"", 0
-        for data, block_line, position in ahead(read_blocks(self.path)):
+    def _split_blocks(self, line: int) -> Iterator[tuple[Split, int, bool]]:
+        rest, position, unterminated = b"", 0, False
+        for data, block_line, position, unterminated in ahead(read_blocks(self.path)):
             if block_line < line:
                 if block_line + data.count(b"\n") <= line:
                     continue
                 data = data.split(b"\n", line - block_line)[-1]
             parts = split(rest + data, self.separator, line, final=False)
             line, rest = parts.next_line, parts.rest
-            yield parts, position
+            yield parts, position, unterminated
         if rest:
-            yield split(rest, self.separator, line, final=True), position
+            yield split(rest, self.separator, line, final=True), position, unterminated
 
 
 Table = Union[TextTable, ParquetTable]

@@ -173,6 +173,31 @@ def test_bad_rows_are_skipped_and_reported_on_request_but_never_when_predicting(
         encode(clean, path)
 
 
+@pytest.mark.parametrize("digits", range(1, 8))
+def test_a_file_that_ends_inside_its_last_hash_is_refused(path, digits):
+    text = as_text([*ROWS, [*ROWS[0][:-1], "89abcdef"]])
+    with pytest.raises(UserError, match=f"line 41: the file ends in '{'89abcdef'[:digits]}'.* cut short"):
+        parse(path, text[: digits - 9])
+    bad_rows = BadRows(skip=True)
+    assert sum(len(rows) for rows, _ in read_rows(open_table(path), bad_rows, True)) == 40
+    assert bad_rows.count == 1
+
+
+@pytest.mark.parametrize(
+    ("rows", "last", "ending"),
+    [
+        (ROWS, "89abcdef", ""),
+        (ROWS, "", ""),
+        (ROWS, "NA", ""),
+        (ROWS, "89ab", "\r"),
+        (respelt(token=lambda x: x and f"{int(x, 16):x}"), "89ab", ""),
+    ],
+)
+def test_a_whole_last_row_needs_no_line_feed(path, rows, last, ending):
+    text = as_text([*rows, [*rows[0][:-1], last]])
+    assert parse(path, text[:-1] + ending).tobytes() == parse(path, text).tobytes()
+
+
 @pytest.fixture(scope="module")
 def kaggle(real_data, tmp_path_factory):
     return prepare("criteo", real_data / "criteo/train.txt.gz", out=tmp_path_factory.mktemp("kaggle") / "data")
