@@ -20,6 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="STEP",
         help="turn a delta, by default the newest, into a base",
     )
+    parser.add_argument(
+        "--rewind", type=int, metavar="STEP", help="set later checkpoints aside, so that training resumes from STEP"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -30,6 +33,8 @@ def run(args: argparse.Namespace) -> int:
     store = next((store for store in (Store(args.run / "checkpoints"), Store(args.run)) if store.paths()), None)
     if store is None:
         raise UserError(f"{args.run} holds no checkpoint")
+    if args.rewind is not None:
+        store.rewind(args.rewind)
     if args.compact is not None:
         compact(store, None if args.compact < 0 else args.compact)
     status = 0

@@ -18,7 +18,7 @@ _COMMANDS: dict[str, tuple[Any, str]] = {
     "predict": (predict, "score raw rows"),
     "export": (export, "write a SavedModel of stock ops"),
     "report": (report, "curves and a comparison of runs, as one HTML file"),
-    "checkpoints": (checkpoints, "list, verify or compact a run's checkpoints"),
+    "checkpoints": (checkpoints, "list, verify, compact or rewind a run's checkpoints"),
     "run": (run_script, "run an unmodified mxRec script on the portable runtime"),
     "doctor": (doctor, "versions, back end, MPI, and what is missing"),
 }

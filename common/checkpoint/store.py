@@ -20,7 +20,7 @@ from typing import Callable, Iterator, NamedTuple, TypeVar
 from common.checkpoint.manifest import BrokenCheckpointError, CheckpointManifest, Verifier
 from common.console import warn
 from common.errors import UserError
-from common.files import sync
+from common.files import DirectoryLock, sync
 from common.table_layout import TableFileError, tables_directory
 
 DENSE_PREFIX = "model"
@@ -134,13 +134,23 @@ class Store:
         checkpoint.path.rename(self._trash)
         shutil.rmtree(self._trash)
 
+    def rewind(self, step: int) -> None:
+        """Make the checkpoint of this step the newest, if it is whole."""
+        lock = DirectoryLock(self.directory)
+        try:
+            self.newest(self.whole_chain, step)
+            self.set_aside_after(step)
+            sync(self.directory)
+        finally:
+            lock.release()
+
     def set_aside_after(self, step: int) -> None:
         """The run has gone back, so later checkpoints belong to another history. They are kept, under other names."""
         for path in reversed(self.paths()):
             if step_of(path) > step:
                 target = next(name for name in _spare_names(path) if not name.exists())
                 path.rename(target)
-                warn(f"moved {path} to {target.name}, as the run has gone on from an earlier step")
+                warn(f"moved {path} to {target.name}, as the run goes on from an earlier step")
 
 
 def _spare_names(path: Path) -> Iterator[Path]:

@@ -92,10 +92,7 @@ class Loop:
 
     def test(self) -> dict[str, Any]:
         state, graph = self._state, self._graph
-        tested_step = state.step
-        if self._settings.early_stopping and self._checkpointer and state.best_step not in (None, state.step):
-            say(f"going back to step {state.best_step:,}, the best on the validation split")
-            tested_step = self._checkpointer.restore(graph.session, state.best_step).step
+        tested_step = self._go_back_to_best() if self._settings.early_stopping else state.step
         tables = report_tables(graph.tables.all)
         scores = score_split(graph, self._dataset.split("test"))
         if scores is None:
@@ -114,6 +111,21 @@ class Loop:
         }
         self._write(lambda run: run.finish(figures, scores, graph.model.features.labels))
         return figures
+
+    def _go_back_to_best(self) -> int:
+        """Returns the step whose weights the graph then has."""
+        state = self._state
+        if not self._checkpointer or state.best_step in (None, state.step):
+            return state.step
+        kept = on_first_rank(self._checkpointer.store.best)
+        step = kept.manifest.step if kept else state.step
+        if step == state.best_step:
+            say(f"going back to step {step:,}, the best on the validation split")
+        else:  # the run was resumed from before a better step, for whose sake retention had dropped this one
+            warn(
+                f"step {state.best_step:,}, the best on the validation split, is no longer kept; testing step {step:,}"
+            )
+        return self._checkpointer.restore(self._graph.session, step).step
 
     def _start_feed(self) -> None:
         settings, world, features = self._settings, sdk.world(), self._graph.model.features

@@ -19,12 +19,6 @@ def copy(unbroken, tmp_path):
     return shutil.copytree(unbroken, tmp_path / "run")
 
 
-def go_back_to(run, step):
-    for checkpoint in Store(run / "checkpoints").readable():
-        if checkpoint.manifest.step > step:
-            shutil.rmtree(checkpoint.path)
-
-
 def test_suspending_within_and_between_epochs_repeats_and_loses_no_row(generated_data, unbroken, tmp_path, monkeypatch):
     def recorded(*args, **kwargs):
         made.append([])
@@ -56,6 +50,46 @@ def test_a_corrupt_delta_is_named_and_its_steps_are_trained_again(generated_data
     assert f"warning: {damaged} is corrupt" in output.err
     assert "resuming at step 30" in output.out
     assert_same_state(saved_state(copy), saved_state(unbroken))
+
+
+def test_a_rewound_run_goes_on_from_the_chosen_delta_and_keeps_the_later_ones(generated_data, unbroken, copy, capsys):
+    assert mxzoo("checkpoints", copy, "--rewind", 30) == 0
+    aside = sorted(path.name for path in copy.glob("checkpoints/*.set-aside-1"))
+    assert aside == ["step-000000040-delta.set-aside-1", "step-000000050-delta.set-aside-1"]
+    assert mxzoo(*training(generated_data, copy, "--max-steps", 50)) == 0
+    assert "resuming at step 30" in capsys.readouterr().out
+    assert_same_state(saved_state(copy), saved_state(unbroken))
+
+
+def test_a_refused_rewind_moves_nothing(copy, capsys):
+    def refusal(step):
+        assert mxzoo("checkpoints", copy, "--rewind", step) == 2
+        assert len(Store(copy / "checkpoints").paths()) == 5
+        return capsys.readouterr().err
+
+    assert "no checkpoint of step 25, only 10, 20, 30, 40, 50" in refusal(25)
+    lock = DirectoryLock(copy / "checkpoints")
+    assert "another job is using" in refusal(20)
+    lock.release()
+    flip_a_bit(copy / "checkpoints/step-000000010/sparse-model-10/deep_embeddings/embedding/slice.data")
+    assert "is corrupt" in refusal(20)
+
+
+def test_early_stopping_still_tests_when_a_rewound_run_has_lost_its_best(tmp_path, capsys, monkeypatch):
+    def scripted(self, split, step, scores):
+        return {**record(self, split, step, scores), "auc": {4: 0.6, 7: 0.5, 8: 0.7}[step]}
+
+    record = loop.Loop._record
+    monkeypatch.setattr(loop.Loop, "_record", scripted)
+    data, run = tmp_path / "data", tmp_path / "run"
+    assert mxzoo("prepare", "synthetic", "--rows", 4000, "--valid-fraction", 0.2, "--out", data) == 0
+    arguments = training(data, run, "--early-stopping", 5, "--eval-every", 4, "--save-steps", 2, "--keep-last", 2)
+    assert mxzoo(*arguments, "--max-steps", 8) == 0
+    assert names(run / "checkpoints") == ["step-000000006", "step-000000008"]
+    assert mxzoo("checkpoints", run, "--rewind", 6) == 0
+    assert mxzoo(*arguments, "--max-steps", 7) == 0
+    assert "step 4, the best on the validation split, is no longer kept; testing step 7" in capsys.readouterr().err
+    assert metrics(run)["global_step"] == 7
 
 
 def test_a_missing_table_is_an_error_and_a_fresh_start_is_announced(generated_data, copy, capsys):
@@ -103,7 +137,7 @@ def test_admission_and_eviction_resume_exactly_from_deltas(generated_data, tmp_p
 
 
 def test_a_run_can_change_its_cache_mode_at_any_checkpoint(generated_data, unbroken, copy):
-    go_back_to(copy, 20)
+    assert mxzoo("checkpoints", copy, "--rewind", 20) == 0
     tiers = ["--device-vocabulary-size", 6000, "--dynamic-shapes"]
     for steps, flags in (
         (28, ["--cache-mode", "SSD", *tiers, "--host-vocabulary-size", 6000]),
@@ -112,7 +146,7 @@ def test_a_run_can_change_its_cache_mode_at_any_checkpoint(generated_data, unbro
         (50, []),
     ):
         assert mxzoo(*training(generated_data, copy, "--max-steps", steps, "--deltas", 9, *flags)) == 0
-        assert names(copy / "checkpoints")[-1] == f"step-{steps:09}"  # other settings begin with a base
+        assert Store(copy / "checkpoints").paths()[-1].name == f"step-{steps:09}"  # other settings begin with a base
     assert_same_state(saved_state(copy), saved_state(unbroken))
 
 
