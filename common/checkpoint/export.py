@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 from pathlib import Path
-from typing import Sequence
+from typing import Any, Callable, Sequence
 
 import numpy as np
 
@@ -58,7 +58,8 @@ def _build(session: tf.Session, model: Model, settings: Settings, chain: Sequenc
         places = tf.where(tf.equal(tf.gather(keys, places), flat), places, tf.fill(tf.shape(places), tf.size(keys) - 1))
         return features.sum_bags(tf.reshape(tf.gather(rows, places), [-1, ids.shape[1], saved[stored]]), ids)
 
-    logits = model.forward(Network(settings.seed, settings.batch_norm), Inputs(features, ids, dense, sum_bags))
+    with tf.variable_scope(tf.get_variable_scope(), custom_getter=_as_resource):
+        logits = model.forward(Network(settings.seed, settings.batch_norm), Inputs(features, ids, dense, sum_bags))
     tf.train.Saver([*tf.trainable_variables(), *tf.moving_average_variables()], allow_empty=True).restore(
         session, chain[-1].dense
     )
@@ -68,6 +69,11 @@ def _build(session: tf.Session, model: Model, settings: Settings, chain: Sequenc
         session, [tf.saved_model.SERVING], {"serving_default": signature}, strip_default_attrs=True
     )
     builder.save()
+
+
+def _as_resource(getter: Callable[..., tf.Variable], **options: Any) -> tf.Variable:
+    """Training uses reference variables, for each of which TensorFlow 2's loader would print warnings."""
+    return getter(**{**options, "use_resource": True})
 
 
 def _read_table(folders: Sequence[Path], dim: int, default_value: float) -> tuple[np.ndarray, np.ndarray]:
@@ -81,6 +87,6 @@ def _read_table(folders: Sequence[Path], dim: int, default_value: float) -> tupl
 def _loaded(session: tf.Session, name: str, values: np.ndarray) -> tf.Tensor:
     """Fed rather than built into the graph, which cannot hold more than 2 GB."""
     feed = tf.placeholder_with_default(tf.zeros(values.shape, values.dtype), values.shape)
-    variable = tf.Variable(feed, trainable=False, name=name, use_resource=False)
+    variable = tf.Variable(feed, trainable=False, name=name, use_resource=True)
     session.run(variable.initializer, {feed: values})
     return variable.value()

@@ -19,7 +19,7 @@ import numpy as np, tensorflow.compat.v1 as tf
 for folder in sys.argv[1:]:
     with tf.Graph().as_default() as graph, tf.Session() as session:
         signature = tf.saved_model.load(session, ["serve"], folder + "/export").signature_def["serving_default"]
-        assert not [op.type for op in graph.get_operations() if "PyFunc" in op.type]
+        assert not [op.type for op in graph.get_operations() if "PyFunc" in op.type or op.type == "VariableV2"]
         rows = np.load(folder + "/rows.npz")
         feeds = {tensor.name: rows[name] for name, tensor in signature.inputs.items()}
         np.save(folder + "/served.npy", session.run(signature.outputs["score"].name, feeds))
@@ -105,8 +105,10 @@ def test_exports_need_only_tensorflow_and_score_as_predict_does(generated_data, 
     ]
     flags += ["--default-value", 0.25, "--batch-norm", "--max-steps", 20, "--save-steps", 10, "--deltas", 1]
     assert mxzoo(*training(generated_data, tiered, *flags)) == 0
+    merged, flags = tmp_path / "merged run", ["--merge-tables", "--dynamic-expansion", "--set", "emb_dim=1"]
+    assert mxzoo(*training(generated_data, merged, *flags, "--max-steps", 5)) == 0
     predicted = {}
-    for run, folder in ((unbroken, tmp_path / "plain"), (tiered, tmp_path / "tiered")):
+    for run, folder in ((unbroken, tmp_path / "plain"), (tiered, tmp_path / "tiered"), (merged, tmp_path / "merged")):
         predicted[folder] = predict(run, lines[-300:], folder)
         assert mxzoo("export", run, "--out", folder / "export") == 0
         saved = SavedRun(run)
