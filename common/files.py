@@ -41,7 +41,7 @@ def replace_json(path: Path, value: Any) -> None:
 
 
 class DirectoryLock:
-    """Held until `release`, or until the process ends in any way."""
+    """Held until `release` or the end of a `with` block, or until the process ends in any way."""
 
     def __init__(self, directory: Path) -> None:
         self._file = open(directory / ".lock", "a")  # noqa: SIM115 (NFS locks only files that are open for writing)
@@ -50,6 +50,12 @@ class DirectoryLock:
         except BlockingIOError:
             self.release()
             raise UserError(f"another job is using {directory}; wait for it, or choose another folder") from None
+
+    def __enter__(self) -> DirectoryLock:
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self.release()
 
     def release(self) -> None:
         self._file.close()

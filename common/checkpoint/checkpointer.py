@@ -126,7 +126,7 @@ class Checkpointer:
     def _claim(self, held: ExitStack) -> None:
         def lock() -> None:
             self.store.directory.mkdir(parents=True, exist_ok=True)
-            held.callback(DirectoryLock(self.store.directory).release)
+            held.enter_context(DirectoryLock(self.store.directory))
             self.store.begin()
 
         on_first_rank(lock)

@@ -39,8 +39,8 @@ def merged_chunks(folders: Sequence[Path], fields: Sequence[str]) -> Iterator[li
 
 def compact(store: Store, step: int | None = None) -> Checkpoint:
     """Replace a delta by a base of the same state. Later deltas still apply to it, and earlier ones are untouched."""
-    lock = DirectoryLock(store.directory)
-    try:
+    with DirectoryLock(store.directory), ExitStack() as stack:
+        stack.callback(store.clean)
         chain = store.newest(store.whole_chain, step)
         last = chain[-1]
         if len(chain) == 1:
@@ -57,9 +57,6 @@ def compact(store: Store, step: int | None = None) -> Checkpoint:
         base = store.commit(dataclasses.replace(last.manifest, parent=None, files=describe_files(store.staging, [])))
         store.remove(last)
         return base
-    finally:
-        store.clean()
-        lock.release()
 
 
 def _merge_table(folders: Sequence[Path], target: Path) -> None:

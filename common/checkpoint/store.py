@@ -136,13 +136,10 @@ class Store:
 
     def rewind(self, step: int) -> None:
         """Make the checkpoint of this step the newest, if it is whole."""
-        lock = DirectoryLock(self.directory)
-        try:
+        with DirectoryLock(self.directory):
             self.newest(self.whole_chain, step)
             self.set_aside_after(step)
             sync(self.directory)
-        finally:
-            lock.release()
 
     def set_aside_after(self, step: int) -> None:
         """The run has gone back, so later checkpoints belong to another history. They are kept, under other names."""
