@@ -13,6 +13,8 @@ from pathlib import Path
 from types import ModuleType
 
 from common.base.console import run_command
+from common.base.startup import claim_process, loading_libraries
+from data_tools.options import check_fractions
 
 
 def commands() -> dict[str, ModuleType]:
@@ -46,10 +48,16 @@ def add_like_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    if getattr(args, "test_fraction", None) is not None:
+        check_fractions(args.test_fraction, getattr(args, "valid_fraction", 0))
+    with loading_libraries():
+        importlib.import_module("data_tools.encoders")
     commands()[args.dataset].run(args)
 
 
 def main(argv: list[str] | None = None) -> int:
+    if argv is None:
+        claim_process()
     parser = argparse.ArgumentParser(prog="mxzoo prepare", description="Turn raw files into a prepared data set.")
     add_arguments(parser)
     args = parser.parse_args(argv)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import re
 
+from common.base.errors import UserError
+
 DEFAULT_TEST_FRACTION = 0.1
 
 
@@ -40,6 +42,14 @@ def add_split_arguments(parser: argparse.ArgumentParser, default_test: str = str
         metavar="F",
         help="share of the rows, just before those, to validate on (default: none)",
     )
+
+
+def check_fractions(test: float | None, valid: float) -> None:
+    test = DEFAULT_TEST_FRACTION if test is None else test
+    if test <= 0:
+        raise UserError("--test-fraction must be more than 0: every data set has a test split.")
+    if test + valid >= 1:
+        raise UserError(f"--test-fraction {test} and --valid-fraction {valid} leave no rows to train on.")
 
 
 def add_skip_argument(parser: argparse.ArgumentParser) -> None:

@@ -9,7 +9,7 @@ from common.data.manifest import Manifest
 from common.data.schema import Rows
 from common.data.writer import DatasetWriter
 from data_tools.ahead import ahead
-from data_tools.options import DEFAULT_TEST_FRACTION
+from data_tools.options import DEFAULT_TEST_FRACTION, check_fractions
 from data_tools.progress import Progress
 
 
@@ -19,11 +19,7 @@ class Fractions(NamedTuple):
 
     def check(self) -> None:
         """Refuse what no number of rows could satisfy, before any are read."""
-        test = DEFAULT_TEST_FRACTION if self.test is None else self.test
-        if test <= 0:
-            raise UserError("--test-fraction must be more than 0: every data set has a test split.")
-        if test + self.valid >= 1:
-            raise UserError(f"--test-fraction {test} and --valid-fraction {self.valid} leave no rows to train on.")
+        check_fractions(self.test, self.valid)
 
     def cut(self, day_ends: Sequence[int]) -> dict[str, range]:
         """`day_ends` is the row count after each day. Unless told otherwise, the last of several days is the test."""

@@ -7,6 +7,7 @@ import sys
 from typing import Any, Sequence
 
 from common.base.console import run_command
+from common.base.startup import claim_process
 from common.launch import run_module
 from data_tools import cli as prepare
 from mxzoo import __version__
@@ -59,6 +60,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        claim_process()
     arguments = list(sys.argv[1:] if argv is None else argv)
     args = build_parser().parse_args(arguments)
     args.again = [run_module.__file__, "run_scripts.cli", *arguments]

@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from common.base.errors import UserError
+from common.base.startup import loading_libraries
 from common.config import options
 from common.launch import needs_mpirun, start_job
 
@@ -24,6 +26,12 @@ def add_run_arguments(parser: argparse.ArgumentParser, *option_names: str) -> No
     options.add_options(parser, [*option_names, "allow_changed_code"])
 
 
+def check_checkpoint(choice: str | None) -> None:
+    """The store would refuse it too, but only once TensorFlow has been loaded."""
+    if choice not in (None, "latest", "best") and not str(choice).isdecimal():
+        raise UserError(f"--checkpoint must be latest, best or a step, got {choice!r}")
+
+
 def restart_if_needed(args: argparse.Namespace) -> int | None:
     """Several ranks, and the Ascend back end, need Open MPI. Then the command runs under it, and this is its status."""
     given = _given(args)
@@ -33,8 +41,8 @@ def restart_if_needed(args: argparse.Namespace) -> int | None:
 
 def load_run(args: argparse.Namespace) -> Run:
     given = {"backend": "auto", **_given(args)}
-
-    from mxzoo.run import Run
+    with loading_libraries():
+        from mxzoo.run import Run
 
     return Run(args.run, args.checkpoint, getattr(args, "model", None), **given).opened()
 
@@ -44,6 +52,7 @@ def open_run(args: argparse.Namespace) -> SavedRun:
 
 
 def _given(args: argparse.Namespace) -> dict[str, Any]:
+    check_checkpoint(getattr(args, "checkpoint", None))
     given = options.given_settings(args, environment={})  # upstream's variables are about training
     given.pop("data", None)
     return given

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from common.base.console import say
 from common.base.errors import UserError
+from common.base.startup import loading_libraries
+from mxzoo.cli.saved import check_checkpoint
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,8 +37,9 @@ def run(args: argparse.Namespace) -> None:
     with ExitStack() as stack:
         listener = stack.enter_context(open_socket(args.host, args.port))  # first, as loading may take minutes
 
-        from mxzoo.server.app import create_app
-        from mxzoo.server.source import Source
+        with loading_libraries():
+            from mxzoo.server.app import create_app
+            from mxzoo.server.source import Source
 
         source = Source(args.path, args.checkpoint, model=args.model, allow_changed_code=args.allow_changed_code)
         if args.follow:
@@ -65,3 +68,4 @@ def _check(args: argparse.Namespace) -> None:
         raise UserError(f"--name must be one part of a URL, without a slash; got {args.name!r}")
     if args.follow and args.checkpoint not in (None, "latest", "best"):
         raise UserError(f"--follow takes --checkpoint latest or best, not {args.checkpoint!r}")
+    check_checkpoint(args.checkpoint)

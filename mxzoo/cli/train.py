@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import importlib
+import os
 import sys
 from typing import TYPE_CHECKING, NoReturn, Sequence
 
 from common.base.console import run_command
+from common.base.errors import UserError
+from common.base.startup import loading_libraries
 from common.checkpoint import suspend
 from common.config import options
 from common.launch import needs_mpirun, start_job
@@ -53,10 +57,30 @@ def train_or_start_ranks(
     source: catalog.Source | None = None,
 ) -> int:
     """`again` is the interpreter's arguments for this same command, with which the ranks are started."""
+    _check_flags(recipe, args)
     training = Training.plan(recipe, args, catalog.of_definition(define) if define else source)
     ranks, backend = training.settings.ranks, training.settings.backend
     if needs_mpirun(ranks, backend):
         return start_job([sys.executable, *again], ranks, backend)
     suspend.listen()
+    with loading_libraries():
+        importlib.import_module("common.training.job")
     training.run(define)
     return 0
+
+
+def _check_flags(recipe: Recipe, args: argparse.Namespace) -> None:
+    """Refuse what is wrong whatever the data. Planning would too, but it reads the data, and for that loads Numba."""
+    given = options.given_settings(args, os.environ)
+    if not given.get("data") or not given.get("out"):
+        raise UserError("training needs --data DIR (see `mxzoo prepare`) and --out RUN")
+    if given.get("preset", options.AUTO) != options.AUTO:
+        options.resolve(recipe, argparse.Namespace(preset=given["preset"]), {})
+    refusals = []
+    for preset in (options.PUBLISHED, *recipe.presets):  # the type of a value may depend on the preset
+        try:
+            options.resolve(recipe, argparse.Namespace(preset=preset, set=getattr(args, "set", None)), {})
+            return
+        except UserError as error:
+            refusals.append(error)
+    raise refusals[0]
