@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import platform
 import socket
 import statistics
 import subprocess
@@ -38,6 +39,14 @@ class Contender:
         return 1000 * statistics.median(self.seconds)
 
 
+def cpu_model() -> str:
+    """A virtual machine often hides the product's name, so the numbers that identify the design are added."""
+    lines = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
+    facts = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
+    design = f"family {facts.get('cpu family', '?')}, model {facts.get('model', facts.get('CPU part'))}"
+    return f"{facts.get('model name', platform.machine())} ({design}), {len(os.sched_getaffinity(0))} cores"
+
+
 def race(contenders: Mapping[str, Contender], warm_up: int, steps: int, rounds: int) -> None:
     """Fills in each contender's times and peak memory, and prints them."""
     with ExitStack() as stack:
@@ -48,9 +57,10 @@ def race(contenders: Mapping[str, Contender], warm_up: int, steps: int, rounds: 
         for _ in range(rounds):
             for name, contender in contenders.items():
                 contender.seconds.append(_run(contender, connections[name], steps) / steps)
+    print(f"\n{cpu_model()}")
     print(f"\n| Medians of {rounds} rounds of {steps} steps | ms a step | peak MB |\n|---|---|---|")
     for name, contender in contenders.items():
-        print(f"| {name} | {contender.milliseconds:,.1f} | {contender.peak_megabytes:,.0f} |")
+        print(f"| {name} | {contender.milliseconds:,.2f} | {contender.peak_megabytes:,.0f} |")
     print()
 
 
