@@ -18,12 +18,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         data = workloads.multi_hot(Path(folder, "data"), BATCH * 16)
         ours = Contender("zoo:embedding", {"data": data, "flags": ["--optimizer", "adagrad"]})
-        stock = Contender("stock:embedding", {"data": data, "batch_size": BATCH})
+        stock = Contender("by_hand:embedding", {"data": data, "batch_size": BATCH})
         race({"mxzoo embedding step": ours, "stock embedding step": stock}, warm_up=3, steps=2, rounds=5)
         print(f"Embedding step, speed against stock: {time_ratio(stock, ours)}")
 
         whole, products = (
-            Contender(f"zoo:{f}", {"model": "dcnv2", "data": data}) for f in ("training", "matrix_products")
+            Contender(f, {"model": "dcnv2", "data": data}) for f in ("zoo:training", "stock:matrix_products")
         )
         race({"DCNv2 step": whole, "its matrix products": products}, warm_up=2, steps=1, rounds=7)
         print(f"Whole step, time against the matrix products: {time_ratio(whole, products)}")

@@ -1,85 +1,111 @@
-"""Wide & Deep at batch 4096 over the Kaggle vocabulary, reading from files: mxzoo beside its peers.
+"""A training step of several models at two batch sizes: mxzoo beside stock TensorFlow, the products alone and FuxiCTR.
 
-    python -m benchmarks.training [--tf1 PYTHON] [--tf2 PYTHON] [--fbgemm PYTHON] [--tfra PYTHON]
+    python -m benchmarks.training [--fuxictr PYTHON] [--cases NAME...] [--batches N...] [--rounds N]
 
-Each option is the interpreter of an environment that has that stack or peer. With none, it times this one.
+PYTHON is the interpreter of FuxiCTR's own environment. mxzoo reads its batches from files, and the peers from memory.
 """
 
 from __future__ import annotations
 
 import argparse
-import sys
 import tempfile
 from pathlib import Path
+from typing import Callable, NamedTuple
 
 import numpy as np
 
 from benchmarks import workloads
-from benchmarks.harness import Contender, race, time_ratio
+from benchmarks.harness import Contender, cpu_model, race, time_ratio
+from common.config import options
 from common.data.dataset import open_dataset
+from common.data.schema import DENSE_KINDS
+from common.modeling.catalog import load_recipe
 
-BATCH = 4096
-WARM_UP, STEPS = 10, 25
+_ROWS = 1 << 20  # no row comes twice to a Criteo model, so new keys keep arriving
+_ROWS_A_ROUND = {256: 1 << 14, 4096: 1 << 15}
+
+
+class Case(NamedTuple):
+    title: str
+    model: str
+    workload: Callable[[Path, int], Path]
+    flags: str = ""  # beside the published recipe
+    mixed_precision: bool = False  # is timed as well
+
+
+CASES = {
+    "wide_deep": Case("Wide & Deep", "wide_deep", workloads.one_hot),
+    "no_dropout": Case("Wide & Deep, no dropout", "wide_deep", workloads.one_hot, "--set dropout=0"),
+    "deepfm": Case("DeepFM", "deepfm", workloads.frappe, "--batch-norm --set dropout=0.2", True),
+    "dcnv2": Case("DCNv2", "dcnv2", workloads.frappe, "--preset bars --table-l2 0", True),
+    "din": Case("DIN", "din", workloads.histories),
+    "mmoe": Case("MMoE", "mmoe", workloads.census),
+    "wide_mmoe": Case("MMoE, wide", "mmoe", workloads.census, "--set expert_units=256,128 --set tower_units=64"),
+}
+
+
+def contenders(case: Case, data: Path, batch: int, fuxictr: str | None) -> dict[str, Contender]:
+    flags = [*case.flags.split(), "--optimizer", "adam", "--batch-size", str(batch)]
+    given = {"model": case.model, "data": data, "flags": flags}
+    field = {
+        "mxzoo": Contender("zoo:training", given),
+        "stock": Contender("stock:training", given),
+        "products": Contender("stock:matrix_products", given),
+    }
+    if case.mixed_precision:
+        field["mixed precision"] = Contender("zoo:training", {**given, "flags": [*flags, "--mixed-precision"]})
+    if fuxictr:
+        parser = argparse.ArgumentParser()
+        options.add_training_options(parser)
+        settings, cfg = options.resolve(load_recipe(case.model), parser.parse_args(flags), environment={})
+        theirs = {"model": case.model, "cfg": {**cfg, "batch_norm": settings.batch_norm}, "batch_size": batch}
+        field["FuxiCTR"] = Contender("fuxi:training", {**theirs, "columns": _columns(data)}, fuxictr)
+    return field
+
+
+def _columns(data: Path) -> Path:
+    """The first rows as one array for each feature, for a peer that cannot read our files."""
+    dataset, path = open_dataset(data), data.with_suffix(".npz")
+    rows, schema = dataset.split("train").read(0, _ROWS // 4), dataset.schema
+    arrays = {f"label_{number}": values for number, values in enumerate(rows.labels.T)}
+    for feature in schema.features:
+        values = (rows.dense if feature.kind in DENSE_KINDS else rows.ids)[:, schema.columns(feature)]
+        arrays[feature.name] = values if feature.width > 1 else values[:, 0]
+    np.savez(path, **arrays)
+    return path
+
+
+def _row(case: Case, batch: int, field: dict[str, Contender]) -> str:
+    ours = field["mxzoo"]
+    cells = [case.title, str(batch), f"{ours.milliseconds:.1f}", time_ratio(field["stock"], ours)]
+    cells.append(time_ratio(field["FuxiCTR"], ours) if "FuxiCTR" in field else "")
+    cells.append(time_ratio(ours, field["products"]))
+    cells.append(time_ratio(ours, field["mixed precision"]) if case.mixed_precision else "")
+    return f"| {' | '.join(cells)} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for name in ("tf1", "tf2", "fbgemm", "tfra"):
-        parser.add_argument(f"--{name}", metavar="PYTHON")
-    parser.add_argument("--rounds", type=int, default=21)
-    parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="also draw the result")
+    parser.add_argument("--fuxictr", metavar="PYTHON")
+    parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
+    parser.add_argument("--batches", nargs="+", type=int, choices=list(_ROWS_A_ROUND), default=list(_ROWS_A_ROUND))
+    parser.add_argument("--rounds", type=int, default=11)
     args = parser.parse_args()
-    stacks = {name: python for name, python in (("TF 1.15", args.tf1), ("TF 2", args.tf2)) if python}
-    stacks = stacks or {"TF 1.15" if sys.version_info < (3, 8) else "TF 2": sys.executable}
 
+    rows = []
     with tempfile.TemporaryDirectory() as folder:
-        rows = BATCH * (WARM_UP + STEPS * args.rounds)  # no row comes twice, so new keys keep arriving
-        data = workloads.one_hot(Path(folder, "data"), rows)
-        ours, theirs = {"model": "wide_deep", "data": data}, {"data": data, "batch_size": BATCH}
-        field = {}
-        for stack, python in stacks.items():
-            field[f"mxzoo, {stack}"] = Contender("zoo:training", ours, python)
-            for optimizer in ("adagrad", "lazy_adam") if stack == "TF 1.15" else ("adagrad",):
-                field[f"stock {optimizer}, {stack}"] = Contender(
-                    "stock:wide_deep", {**theirs, "optimizer": optimizer}, python
-                )
-            field[f"matrix products, {stack}"] = Contender("zoo:matrix_products", ours, python)
-        peers = {}
-        if args.fbgemm:
-            np.save(Path(folder, "ids.npy"), open_dataset(data).split("train").read(0, rows).ids)
-            options = {"ids_file": Path(folder, "ids.npy"), "slots": workloads.KAGGLE_SLOTS, "batch_size": BATCH}
-            peers["FBGEMM"] = Contender("fbgemm:wide_deep", options, args.fbgemm)
-        if args.tfra:
-            peers["TFRA"] = Contender("stock:wide_deep_tfra", theirs, args.tfra)
-        race({**field, **peers}, WARM_UP, STEPS, args.rounds)
-
-    for stack in stacks:
-        mxzoo = field[f"mxzoo, {stack}"]
-        stock = [contender for name, contender in field.items() if name.startswith("stock") and name.endswith(stack)]
-        print(f"{stack}: {BATCH * 1000 / mxzoo.milliseconds:,.0f} samples/s")
-        print(f"  speed against the fastest stock: {time_ratio(min(stock, key=lambda c: c.milliseconds), mxzoo)}")
-        print(f"  memory against the leanest stock: {mxzoo.peak_megabytes / min(c.peak_megabytes for c in stock):.2f}x")
-        print(f"  time against the matrix products: {time_ratio(mxzoo, field[f'matrix products, {stack}'])}")
-        for name, peer in peers.items():
-            print(f"  speed against {name}: {time_ratio(peer, mxzoo)}")
-    if args.chart:
-        _draw({**field, **peers}, args.chart)
-
-
-def _draw(contenders: dict[str, Contender], path: Path) -> None:
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
-
-    times = dict(sorted(((name, c.milliseconds) for name, c in contenders.items()), key=lambda pair: -pair[1]))
-    axes = Figure(figsize=(7, 0.8 + 0.32 * len(times)), tight_layout=True).subplots()
-    colours = [
-        "#1f6feb" if name.startswith("mxzoo") else "#ccc" if name.startswith("matrix") else "#888" for name in times
-    ]
-    axes.bar_label(axes.barh(list(times), list(times.values()), color=colours), fmt="%.0f", padding=3)
-    axes.set_xlabel("milliseconds for a Wide & Deep step of 4,096 rows; less is better")
-    axes.spines[["top", "right"]].set_visible(False)
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "mxzoo"}):
-        axes.figure.savefig(path, metadata={"Date": None})  # type: ignore[union-attr]
+        for case in (CASES[name] for name in args.cases):
+            data = Path(folder, case.workload.__name__)
+            if not data.exists():
+                case.workload(data, _ROWS if case.workload is workloads.one_hot else _ROWS // 4)
+            for batch in args.batches:
+                print(f"{case.title}, batch {batch}")
+                field, steps = contenders(case, data, batch, args.fuxictr), _ROWS_A_ROUND[batch] // batch
+                race(field, steps, steps, args.rounds)
+                rows.append(_row(case, batch, field))
+    print(f"{cpu_model()}\n")
+    print("| Model | Batch | ms | Speed: stock | Speed: FuxiCTR | Time: products | Speed of mixed precision |")
+    print("|---" * 7 + "|", *rows, sep="\n")
 
 
 if __name__ == "__main__":

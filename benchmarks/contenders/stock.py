@@ -1,100 +1,101 @@
-"""The same models as one would write them in plain TensorFlow, with tables as variables or as TFRA's hash tables."""
+"""Any model of the zoo on stock TensorFlow at its fastest: resource variables, and batches that are already tensors.
+
+The model's own code runs, on layers as TensorFlow's users write them. There is no guard, and no weight for each row.
+"""
 
 from __future__ import annotations
 
-import json
-from pathlib import Path
-from typing import Any, Callable
+from typing import Any, Callable, Sequence
 
-import numpy as np
-import tensorflow.compat.v1 as tf
+from benchmarks.contenders.zoo import defined
+from common.base.machine import threads_per_rank
+from common.base.tf_compat import tf, use_graph_mode
+from common.data.dataset import open_dataset
+from common.modeling.inputs import Inputs
+from common.modeling.layers import Network, ones, width, zeros
+from common.portable.api.state import ancestors
 
-tf.disable_v2_behavior()
+use_graph_mode()
 
-_ROWS_PER_RECORD = 1024
-
-
-def wide_deep(data: str, batch_size: int, optimizer: str) -> Callable[[], Any]:
-    labels, ids, rows, _ = _input(data, batch_size)
-    wide, deep = (tf.gather(_table(rows, dim), ids) for dim in (1, 8))
-    sparse = tf.train.AdagradOptimizer(0.01)
-    if optimizer == "lazy_adam":
-        from tensorflow.contrib.opt import LazyAdamOptimizer  # only TensorFlow 1 has it
-
-        sparse = LazyAdamOptimizer()
-    loss = _loss(wide, deep, labels)
-    tables, dense = tf.trainable_variables()[:2], tf.trainable_variables()[2:]
-    gradients = list(zip(tf.gradients(loss, tables + dense), tables + dense))
-    return _runner(sparse.apply_gradients(gradients[:2]), tf.train.AdamOptimizer().apply_gradients(gradients[2:]))
+_PRODUCTS = {"MatMul": ("transpose_a", "transpose_b"), "BatchMatMulV2": ("adj_x", "adj_y")}
 
 
-def wide_deep_tfra(data: str, batch_size: int) -> Callable[[], Any]:
-    from tensorflow_recommenders_addons import dynamic_embedding
+class _StockNetwork(Network):
+    """With no `dropout_stream`, it never asks a back end for anything."""
 
-    tf.enable_resource_variables()
-    labels, ids, _, _ = _input(data, batch_size)
-    distinct, places = tf.unique(tf.reshape(ids, [-1]))  # once, for both tables
-    vectors = []
-    for dim in (1, 8):
-        initializer = tf.truncated_normal_initializer(stddev=0.05)
-        table = dynamic_embedding.get_variable(f"table_{dim}", dim=dim, initializer=initializer, init_size=1 << 22)
-        rows = dynamic_embedding.embedding_lookup(table, distinct, name=f"lookup_{dim}")
-        vectors.append(tf.reshape(tf.gather(tf.identity(rows), places), [batch_size, -1, dim]))
-    optimizer = dynamic_embedding.DynamicEmbeddingOptimizer(tf.train.AdagradOptimizer(0.01))
-    return _runner(optimizer.minimize(_loss(vectors[0], vectors[1], labels)))
+    def variable(self, name: str, shape: Sequence[int], initializer: Any, trainable: bool = True) -> tf.Variable:
+        return tf.Variable(initializer(shape, [0, len(tf.global_variables())]), trainable, use_resource=True)
+
+    def dropout(self, name: str, x: tf.Tensor, rate: float) -> tf.Tensor:
+        return tf.nn.dropout(x, rate=rate) if rate else x
+
+    def normalize(self, name: str, x: tf.Tensor, learned: bool = True, epsilon: float = 1e-3, mask: Any = None) -> Any:
+        """By the fused kernel, which is faster than what Keras makes of a matrix."""
+        gamma, beta = (self.variable(name, [width(x)], start, learned) for start in (ones, zeros))
+        y, *moments = tf.nn.fused_batch_norm(tf.reshape(x, [-1, 1, 1, width(x)]), gamma, beta, epsilon=epsilon)
+        self.statistics += [(self.variable(name, [width(x)], zeros, False), moment) for moment in moments]
+        return tf.reshape(y, x.shape)
 
 
-def embedding(data: str, batch_size: int) -> Callable[[], Any]:
-    """What `embedding_lookup_sparse` does, with the segments known beforehand, and Adagrad."""
-    labels, ids, rows, bags = _input(data, batch_size)
-    segments = np.repeat(np.arange(batch_size * len(bags), dtype=np.int32), np.tile(bags, batch_size))
-    distinct, places = tf.unique(tf.reshape(ids, [-1]))
-    table = _table(rows, 128)
-    vectors = tf.gather(table, distinct)
-    logits = tf.reduce_sum(tf.reshape(tf.sparse.segment_sum(vectors, places, segments), [batch_size, -1]), axis=1)
+def training(model: str, data: str, flags: Sequence[str] = ()) -> Callable[[], Any]:
+    return _runner(_step(model, data, flags), tf.ConfigProto())
+
+
+def matrix_products(model: str, data: str, flags: Sequence[str] = ()) -> Callable[[], Any]:
+    """The matrix products of that step, all of them dense, one after another, and nothing else."""
+    with tf.Graph().as_default():
+        products = [op for op in ancestors([_step(model, data, flags)]) if op.type in _PRODUCTS]
+    last = tf.no_op()
+    for op in products:
+        operands = [tf.Variable(tf.random.uniform(tensor.shape), use_resource=False) for tensor in op.inputs]
+        with tf.control_dependencies([last]):
+            last = tf.matmul(*operands, *map(op.get_attr, _PRODUCTS[op.type])).op
+    config = tf.ConfigProto(intra_op_parallelism_threads=threads_per_rank())
+    config.graph_options.rewrite_options.disable_meta_optimizer = True  # it would drop the unused results
+    return _runner(last, config)
+
+
+def _step(name: str, data: str, flags: Sequence[str]) -> tf.Operation:
+    """Tables get Adagrad, since stock Adam would visit every row of them in every step."""
+    dataset = open_dataset(data)
+    model, settings = defined(name, dataset, flags)
+    rows = dataset.split("train").read(0, dataset.split("train").rows)
+    batches, turn = len(rows.ids) // settings.batch_size, tf.Variable(0, trainable=False, use_resource=True)
+    number = turn.assign_add(1) % batches
+
+    def batch_of(array: Any) -> tf.Tensor:
+        whole = array[: batches * settings.batch_size].reshape(batches, settings.batch_size, array.shape[1])
+        fed = tf.placeholder(whole.dtype, whole.shape)
+        tf.add_to_collection("feeds", (fed, whole))
+        return tf.Variable(fed, trainable=False, use_resource=True).sparse_read(number)
+
+    ids, features, tables = batch_of(rows.ids[:, model.features.id_columns]), model.features, []
+
+    def sum_bags(table: str) -> tf.Tensor:
+        start = tf.random.uniform([dataset.schema.id_count, model.tables[table].dim], -0.05, 0.05)
+        tables.append(tf.Variable(start, use_resource=True))
+        if rows.ids.min() >= 0 and max(features.bags) == 1:
+            return tf.gather(tables[-1], ids)
+        vectors = tf.gather(tables[-1], tf.maximum(ids, 0))
+        if max(features.bags) == 1:
+            return vectors * tf.cast(ids >= 0, tf.float32)[:, :, None]
+        return features.sum_bags(vectors, ids)
+
+    net = _StockNetwork(0, settings.batch_norm)
+    logits = model.apply(net, Inputs(features, ids, batch_of(rows.dense), sum_bags)).logits
+    labels = batch_of(rows.labels[:, : int(logits.shape[1])])
     loss = tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(labels=labels, logits=logits))
-    gradient = tf.convert_to_tensor(tf.gradients(loss, vectors)[0])
-    accumulator = tf.Variable(tf.fill([rows, 128], 0.1))
-    # The kernel itself, since the optimizer class would deduplicate the keys a second time.
-    return _runner(
-        tf.raw_ops.SparseApplyAdagrad(var=table, accum=accumulator, lr=0.004, grad=gradient, indices=distinct)
+    dense = [variable for variable in tf.trainable_variables() if all(variable is not table for table in tables)]
+    pairs = list(zip(tf.gradients(loss, tables + dense), tables + dense))
+    return tf.group(
+        tf.train.AdagradOptimizer(0.01).apply_gradients(pairs[: len(tables)]),
+        getattr(model.optimizers, settings.optimizer).dense(0.001).apply_gradients(pairs[len(tables) :]),
+        [average.assign_add(0.01 * (value - average)) for average, value in net.statistics],
     )
 
 
-def _input(data: str, batch_size: int) -> tuple[tf.Tensor, tf.Tensor, int, list[int]]:
-    schema = json.loads(Path(data, "manifest.json").read_text())["schema"]
-    bags = [feature["size"] for feature in schema["features"] if feature["vocabulary"]]
-    described = {
-        "label": tf.FixedLenFeature([_ROWS_PER_RECORD], tf.int64),
-        "sparse_feature": tf.FixedLenFeature([_ROWS_PER_RECORD * sum(bags)], tf.int64),
-    }
-    records = tf.data.TFRecordDataset([str(path) for path in sorted(Path(data, "train").glob("*.tfrecord"))])
-    batches = records.repeat().shuffle(32, seed=0).batch(batch_size // _ROWS_PER_RECORD, drop_remainder=True)
-    batches = batches.map(lambda serialized: tf.parse_example(serialized, described)).prefetch(2)
-    batch = tf.data.make_one_shot_iterator(batches).get_next()
-    labels = tf.cast(tf.reshape(batch["label"], [batch_size]), tf.float32)
-    rows = sum(vocabulary["size"] for vocabulary in schema["vocabularies"])
-    return labels, tf.reshape(batch["sparse_feature"], [batch_size, sum(bags)]), rows, bags
-
-
-def _table(rows: int, dim: int) -> tf.Variable:
-    return tf.Variable(tf.random.uniform([rows, dim], -0.05, 0.05))
-
-
-def _loss(wide: tf.Tensor, deep: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    def linear(x: tf.Tensor, inputs: int, units: int) -> tf.Tensor:
-        kernel = tf.Variable(tf.glorot_uniform_initializer()([inputs, units]))
-        return tf.nn.bias_add(tf.matmul(x, kernel), tf.Variable(tf.zeros([units])))
-
-    x = tf.reshape(deep, [-1, 312])
-    for inputs, units in ((312, 256), (256, 128), (128, 64)):
-        x = tf.nn.dropout(tf.nn.relu(linear(x, inputs, units)), rate=0.5)
-    logits = 0.5 * (tf.reduce_sum(tf.reshape(wide, [-1, 39]), axis=1) + tf.reshape(linear(x, 64, 1), [-1]))
-    return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(labels=labels, logits=logits))
-
-
-def _runner(*updates: Any) -> Callable[[], Any]:
-    step, session = tf.group(updates), tf.Session()
+def _runner(step: tf.Operation, config: tf.ConfigProto) -> Callable[[], Any]:
+    session, feeds = tf.Session(config=config), dict(tf.get_collection("feeds"))
     for variable in tf.global_variables():  # one by one, which keeps the peak of memory low
-        session.run(variable.initializer)
-    return lambda: session.run(step)
+        session.run(variable.initializer, feeds)
+    return session.make_callable(step)  # type: ignore[no-any-return]

@@ -5,23 +5,22 @@ from __future__ import annotations
 import argparse
 import dataclasses
 from typing import Any, Callable, Sequence
-from unittest import mock
 
 import numpy as np
 
 from common import sdk
 from common.backends.ranks import any_rank
-from common.base.machine import threads_per_rank
 from common.base.tf_compat import tf
 from common.config import options
 from common.config.schedule import Schedule
+from common.config.settings import Settings
 from common.data.batches import training_batches
-from common.data.dataset import open_dataset
+from common.data.dataset import Dataset, open_dataset
 from common.data.order import Position
 from common.modeling.catalog import load_definition, load_recipe
 from common.modeling.features import Inputs
 from common.modeling.layers import Network
-from common.portable.api.state import ancestors
+from common.modeling.model import Model
 from common.training.graph import Graph
 
 
@@ -42,32 +41,17 @@ def embedding(data: str, flags: Sequence[str] = ()) -> Callable[[], Any]:
     return _started("dcnv2", data, flags, embedding_only=True).train_loop
 
 
-def matrix_products(model: str, data: str, flags: Sequence[str] = ()) -> Callable[[], Any]:
-    """The matrix products of the model's step, all of them dense, one after another, and nothing else."""
-    with mock.patch("common.backends.portable.pays_off", return_value=False):
-        graph = _started(model, data, flags)
-    products = [op for op in ancestors([graph.step.op]) if op.type == "MatMul"]
-    graph.close()
-    sdk.reset()
-    with tf.Graph().as_default():
-        last = tf.no_op()
-        for op in products:
-            operands = [tf.Variable(tf.random.uniform(tensor.shape), use_resource=False) for tensor in op.inputs]
-            with tf.control_dependencies([last]):
-                last = tf.matmul(*operands, op.get_attr("transpose_a"), op.get_attr("transpose_b")).op
-        config = tf.ConfigProto(intra_op_parallelism_threads=threads_per_rank())
-        config.graph_options.rewrite_options.disable_meta_optimizer = True  # it would drop the unused results
-        session = tf.Session(config=config)
-        session.run(tf.global_variables_initializer())
-    return lambda: session.run(last)
+def defined(name: str, dataset: Dataset, flags: Sequence[str]) -> tuple[Model, Settings]:
+    """The published recipe, but for the flags."""
+    parser = argparse.ArgumentParser()
+    options.add_training_options(parser)
+    settings, model_cfg = options.resolve(load_recipe(name), parser.parse_args(flags), environment={})
+    return load_definition(name)(model_cfg, dataset.schema), settings
 
 
 def _started(name: str, data: str, flags: Sequence[str], embedding_only: bool = False) -> Graph:
-    parser = argparse.ArgumentParser()
-    options.add_training_options(parser)
     recipe, dataset = load_recipe(name), open_dataset(data)
-    settings, model_cfg = options.resolve(recipe, parser.parse_args(flags), environment={})
-    model = load_definition(name)(model_cfg, dataset.schema)
+    model, settings = defined(name, dataset, flags)
     if embedding_only:
         (table,) = model.tables
 
