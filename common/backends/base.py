@@ -67,6 +67,10 @@ class Backend(abc.ABC):
         """Keywords with which `sparse_lookup` itself sums bags of these sizes, without padding. None if it cannot."""
         return None
 
+    def distinct_rows(self, table: str) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """A training step's distinct keys, their counts and their rows. Needed only with `pooling_options`."""
+        raise NotImplementedError
+
     def faster_mlp(self, net: Any, name: str, x: tf.Tensor, layers: HiddenLayers) -> tf.Tensor | None:
         """What `Network.mlp` gives in training, if this back end has a faster way than ordinary ops."""
         return None

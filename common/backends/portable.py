@@ -11,6 +11,7 @@ from common.base.tf_compat import tf
 from common.portable.api import config, extras, patches
 from common.portable.api.names import MODULES
 from common.portable.api.optimizers import SparseAdagrad
+from common.portable.api.state import graph_state
 from common.portable.engine.relu_layers import pays_off
 
 if TYPE_CHECKING:
@@ -53,6 +54,9 @@ class Portable(Backend):
     def pooling_options(self, bags: Sequence[int]) -> dict[str, Any] | None:
         """The unpooled tensor is never built."""
         return {"mxzoo_bags": bags} if max(bags) > 1 else {}
+
+    def distinct_rows(self, table: str) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        return graph_state().training.groups[table].distinct()
 
     def faster_mlp(self, net: Any, name: str, x: tf.Tensor, layers: HiddenLayers) -> tf.Tensor | None:
         rows, *_, inputs = x.shape.as_list()

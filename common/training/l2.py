@@ -19,10 +19,11 @@ LONGEST_WAIT = 2048  # steps; half precision counts exactly up to here
 
 
 class UsedRows(NamedTuple):
-    """What a step has read from a table, before any pooling."""
+    """What a step has read from a table: each of the batch's ids, or each distinct one."""
 
-    ids: tf.Tensor  # [batch, columns]
-    vectors: tf.Tensor  # [batch, columns, dim]
+    ids: tf.Tensor
+    uses: tf.Tensor  # of each of `ids`; 0 for padding
+    vectors: tf.Tensor  # one for each of `ids`
     columns: tuple[int, ...]  # of the data set; tables that read the same ones share their counters
 
 
@@ -32,23 +33,23 @@ def table_penalty(
     """This rank's part of the step's penalty for a lambda of 1, and what the step must add to the counters."""
     shares: dict[Sequence[int], tf.Tensor] = {}
     increments, penalties = [], []
-    for name, (ids, vectors, columns) in tables.items():
+    for name, (ids, uses, vectors, columns) in tables.items():
         if columns not in shares:
             waited = optional_variable(f"l2/{name}/waited", [BUCKETS])
-            shares[columns], increment = _shares(waited, ids, real, global_batch, longest_wait)
+            shares[columns], increment = _shares(waited, ids, uses, real, global_batch, longest_wait)
             increments.append((increment, waited))
-        penalties.append(tf.reduce_sum(shares[columns] * tf.reduce_sum(vectors * vectors, axis=2)))
+        penalties.append(tf.reduce_sum(shares[columns] * tf.reduce_sum(vectors * vectors, axis=-1)))
     return sum(penalties) / 2, increments
 
 
 def _shares(
-    waited: tf.Variable, ids: tf.Tensor, real: tf.Tensor, global_batch: int, longest_wait: float
+    waited: tf.Variable, ids: tf.Tensor, own_uses: tf.Tensor, real: tf.Tensor, global_batch: int, longest_wait: float
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """A row's wait is split among its uses on all ranks, so that their number changes nothing."""
-    buckets, is_use = tf.cast(ids % BUCKETS, tf.int32), tf.cast(ids >= 0, tf.float32) * real[:, None]
-    own = [tf.unsorted_segment_sum(is_use, buckets, BUCKETS), tf.reduce_sum(real)]
+    buckets = tf.cast(ids % BUCKETS, tf.int32)
+    own = [tf.unsorted_segment_sum(own_uses, buckets, BUCKETS), tf.reduce_sum(real)]
     uses, rows = sum_over_ranks(own, sdk.world().size)
     elapsed = rows / global_batch  # a short batch is that share of a step, as it is for the loss
     waits = tf.minimum(tf.gather(waited, buckets) + elapsed, longest_wait)
-    shares = is_use * waits / tf.maximum(tf.gather(uses, buckets), 1)
+    shares = own_uses * waits / tf.maximum(tf.gather(uses, buckets), 1)
     return shares, tf.where_v2(uses > 0, -waited, elapsed)

@@ -123,11 +123,11 @@ class Tables:
 
     def used_rows(self, results: Sequence[tf.Tensor], batch: dict[str, tf.Tensor]) -> dict[str, UsedRows]:
         """For L2: from the result of each of `lookups`, one for each table that is trained."""
-        return {
-            x.table: UsedRows(batch[x.key], result, tuple(self._model.view(x.table).id_columns))
-            for x, result in zip(self.lookups, results)
-            if x.reader not in self._settings.freeze_table
-        }
+        used = {}
+        for lookup, result in zip(self.lookups, results):
+            if lookup.reader not in self._settings.freeze_table:
+                used[lookup.table] = self._used_rows(lookup, result, batch)
+        return used
 
     def advice(self) -> str:
         """For a table that overflows in a step that was not counted beforehand."""
@@ -162,12 +162,17 @@ class Tables:
         """For each table, what to differentiate by, and what stands for it in `apply_gradients`."""
         return gradient_targets(sdk.get_dense_and_sparse_variable()[1])
 
+    def _used_rows(self, lookup: Lookup, result: tf.Tensor, batch: dict[str, tf.Tensor]) -> UsedRows:
+        columns, ids = tuple(self._model.view(lookup.table).id_columns), batch[lookup.key]
+        if self._pooling(lookup) is not None:
+            return UsedRows(*sdk.current().distinct_rows(lookup.table), columns)
+        return UsedRows(ids, tf.cast(ids >= 0, tf.float32) * batch["weight"][:, None], result, columns)
+
     def _count_lookups(self, table: str) -> int:
         return sum(lookup.table == table for lookup in self.lookups)
 
     def _pooling(self, lookup: Lookup) -> dict[str, Any] | None:
-        # Padding reads as the default value too, so it must be masked before the sum; and L2 needs each row.
-        if self._settings.default_value or self._settings.table_l2:
+        if self._settings.default_value:  # padding reads as that too, so it must be masked before the sum
             return None
         return sdk.current().pooling_options(self._model.view(lookup.table).bags)
 

@@ -105,6 +105,17 @@ class LookupGroup:
         (result,) = host_op(forward, inputs, [(tf.float32, shape.concatenate([dim]))], "read_rows")
         return with_gradient(result, self._distinct_rows, gradient_of_rows)
 
+    def distinct(self) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """This rank's distinct keys of the step, how often each is looked up, and their rows."""
+
+        def read(_: np.ndarray) -> list[np.ndarray]:
+            plan, weights = self._lookup[:2]
+            return [plan.keys.copy(), plan.occurrences().astype(np.float32), weights.copy()]
+
+        outputs = [(tf.int64, [None]), (tf.float32, [None]), (tf.float32, self._rows_shape)]
+        keys, counts, vectors = host_op(read, [tf.stop_gradient(self._distinct_rows)], outputs, "distinct_rows")
+        return keys, counts, with_gradient(vectors, self._distinct_rows, lambda gradient: gradient)
+
     def held(self, part: int) -> tf.Tensor:
         """Which of one part's ids have a row, flattened."""
         self._wants_held = True

@@ -19,7 +19,7 @@ class KeyPlan(NamedTuple):
     owner_counts: np.ndarray  # int64: how many of `keys` each rank owns
 
     def occurrences(self) -> np.ndarray:
-        return np.bincount(self.inverse + 1, minlength=len(self.keys) + 1)[1:]
+        return _count(self.inverse, len(self.keys))
 
 
 def plan_keys(ids: np.ndarray, owners: int = 1) -> KeyPlan:
@@ -37,6 +37,15 @@ def owners_of(keys: np.ndarray, owners: int) -> np.ndarray:
     for n in range(len(keys)):
         result[n] = np.uint64(-keys[n] if keys[n] < 0 else keys[n]) % np.uint64(owners)
     return result
+
+
+@kernel
+def _count(places: np.ndarray, size: int) -> np.ndarray:
+    counts = np.zeros(size, np.int64)
+    for place in places:
+        if place >= 0:
+            counts[place] += 1
+    return counts
 
 
 @kernel
