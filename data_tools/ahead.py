@@ -7,6 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import Iterable, Iterator, TypeVar
 
+from common.base.machine import threads_per_rank
+
 T = TypeVar("T")
 
 DEPTH = 3
@@ -14,6 +16,9 @@ DEPTH = 3
 
 def ahead(items: Iterable[T]) -> Iterator[T]:
     """The same items, made a few in advance on another thread. An error surfaces where its item would have."""
+    if threads_per_rank() == 1:
+        yield from items
+        return
     iterator = iter(items)
     thread = ThreadPoolExecutor(1)
     try:

@@ -12,8 +12,10 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from common.base.console import run_command
+from common.base.console import rank_and_size, run_command
+from common.base.errors import EXIT_SUSPENDED
 from common.base.startup import claim_process, loading_libraries
+from common.launch import needs_mpirun, run_module, start_job
 from data_tools.options import check_fractions
 
 
@@ -47,12 +49,20 @@ def add_like_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> int | None:
     if getattr(args, "test_fraction", None) is not None:
         check_fractions(args.test_fraction, getattr(args, "valid_fraction", 0))
+    if hasattr(args, "ranks"):
+        args.ranks = args.ranks or rank_and_size()[1]
+        if needs_mpirun(args.ranks, "portable"):
+            status = start_job([sys.executable, *args.again], args.ranks, "portable")
+            if status == EXIT_SUSPENDED:
+                print("interrupted; run the same command again", file=sys.stderr)
+            return status
     with loading_libraries():
         importlib.import_module("data_tools.encoders")
     commands()[args.dataset].run(args)
+    return None
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -60,7 +70,9 @@ def main(argv: list[str] | None = None) -> int:
         claim_process()
     parser = argparse.ArgumentParser(prog="mxzoo prepare", description="Turn raw files into a prepared data set.")
     add_arguments(parser)
-    args = parser.parse_args(argv)
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    args = parser.parse_args(arguments)
+    args.again = [run_module.__file__, "run_scripts.cli", "prepare", *arguments]
     return run_command(lambda: run(args))
 
 

@@ -56,6 +56,15 @@ def add_skip_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--skip-bad-rows", action="store_true", help="leave out malformed rows, and report them")
 
 
+def add_ranks_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--ranks",
+        type=positive_integer,
+        metavar="N",
+        help="processes that share out the input files, for the same result (default: 1, or those of mpirun)",
+    )
+
+
 def add_seed_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=seed, default=0, metavar="N", help="of every random choice (default: 0)")
 

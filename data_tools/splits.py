@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Callable, Iterable, NamedTuple, Sequence
 
 from common.base.errors import UserError
+from common.base.progress import Progress
 from common.data.manifest import Manifest
 from common.data.schema import Rows
 from common.data.writer import DatasetWriter
 from data_tools.ahead import ahead
 from data_tools.options import DEFAULT_TEST_FRACTION, check_fractions
-from data_tools.progress import Progress
+from data_tools.shared_writer import SharedWriter
 
 
 class Fractions(NamedTuple):
@@ -49,6 +50,9 @@ def write_splits(
     release: Callable[[int], None] | None = None,
 ) -> None:
     """Write the rows that the writer does not have yet. `release(n)` hears when the first n are safe on disk."""
+    if isinstance(writer, SharedWriter):
+        writer.write_files(splits, read, release)
+        return
     with Progress("Writing", splits["test"].stop, done=sum(map(writer.rows_done, splits))) as progress:
         for name, span in splits.items():
             for rows in ahead(read(span.start + writer.rows_done(name), span.stop)):

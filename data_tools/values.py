@@ -32,6 +32,7 @@ NO_NUMBER = NO_VALUE | {
 }  # as words, these may mean something
 
 _EMPTY, _NAN = pa.scalar(""), pa.scalar("nan")
+_IN_NO_NUMBER = re.compile("[b-dghjkmp-sv-xz]")  # nor in a word for infinity or no value; spares ids the work below
 _APOSTROPHE = "\N{RIGHT SINGLE QUOTATION MARK}"
 
 # An export runs these patterns in TensorFlow, so they keep to the syntax of RE2.
@@ -95,6 +96,8 @@ def find_column(wanted: str, names: Sequence[str]) -> int | None:
 
 def number(text: str, decimal: str = ".") -> float | None:
     """NaN for a missing value, and None for text that is no number."""
+    if _IN_NO_NUMBER.search(text):
+        return None
     text = unicodedata.normalize("NFKC", text).strip().lower().replace("\N{MINUS SIGN}", "-")
     if text in NO_NUMBER:
         return math.nan

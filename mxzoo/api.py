@@ -16,7 +16,7 @@ from common.launch import needs_mpirun
 from common.modeling import catalog
 from data_tools.cli import commands
 from mxzoo.keywords import Parser, as_list, is_table
-from mxzoo.ranks import train_on_ranks
+from mxzoo.ranks import run_on_ranks
 from mxzoo.training import Training
 
 if TYPE_CHECKING:
@@ -31,17 +31,30 @@ _LOAD_OPTIONS = ("backend", "eval_batch_size", "eval_steps", "cache_mode", "ssd_
 def prepare(kind: str, raw: Any = (), *more: Any, out: Location, quiet: bool = False, **flags: Any) -> Path:
     """Turn raw rows into a data set in the new folder `out`, and return that folder.
 
-    `raw` is a DataFrame, an Arrow table, a path, or a list of them.
+    `raw` is a DataFrame, an Arrow table, a path, or a list of them. With `ranks`, that many processes share out the
+    files. Without it this process does all the work, also under mpirun.
     """
     kinds, parser = commands(), Parser()
-    command = kinds.get(kind.replace("_", "-")) if isinstance(kind, str) else None
-    if command is None:
+    kind = kind.replace("_", "-") if isinstance(kind, str) else ""
+    if kind not in kinds:
         raise UserError(f"the first argument of prepare is the kind of data, one of {', '.join(kinds)}")
     parser.add_argument("--out", type=Path, required=True)
-    command.add_arguments(parser)
-    args = parser.parse({"out": out, **flags}, [*as_list(raw), *more])
+    kinds[kind].add_arguments(parser)
+    flags, sources = {"out": out, **flags}, [*as_list(raw), *more]
+    args = parser.parse(flags, sources)
+    ranks = getattr(args, "ranks", None) or 1
     with _output(quiet):
-        command.run(args)
+        if not needs_mpirun(ranks, "portable"):
+            kinds[kind].run(args)
+        elif parser.has_tables:
+            raise UserError("ranks share out files, and cannot see a table in memory; save it, or leave `ranks` out")
+        else:
+            try:
+                run_on_ranks(
+                    ["prepare", kind, *parser.words(flags), "--", *map(parser.word, sources)], ranks, "portable"
+                )
+            except Suspended:
+                raise KeyboardInterrupt from None
     return Path(out)
 
 
@@ -60,7 +73,7 @@ def train(model: ModelReference, data: Location, out: Location, *, quiet: bool =
     ranks, backend = training.settings.ranks, training.settings.backend
     with _output(quiet):
         if needs_mpirun(ranks, backend):
-            train_on_ranks([*parser.words(flags), "--", source.reference], ranks, backend)
+            run_on_ranks(["train", *parser.words(flags), "--", source.reference], ranks, backend)
         else:
             _train_here(training)
 

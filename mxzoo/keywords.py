@@ -20,6 +20,11 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UserError(message)
 
+    @property
+    def has_tables(self) -> bool:
+        """Whether a table in memory was among the values."""
+        return bool(self._objects)
+
     def words(self, keywords: Mapping[str, Any]) -> list[str]:
         """batch_size=256 is --batch-size=256, a list repeats its flag, and a dict gives KEY=VALUE for each entry."""
         words = []
@@ -35,7 +40,7 @@ class Parser(argparse.ArgumentParser):
 
     def parse(self, keywords: Mapping[str, Any], positional: Iterable[Any] = ()) -> argparse.Namespace:
         """Tables in memory pass through as they are."""
-        given = [self._word(value) for value in positional]
+        given = [self.word(value) for value in positional]
         args = self.parse_args([*self.words(keywords), *(["--", *given] if given else [])])
         return argparse.Namespace(**{name: self._restored(value) for name, value in vars(args).items()})
 
@@ -52,10 +57,10 @@ class Parser(argparse.ArgumentParser):
         if len(values) > 1 and not isinstance(action, argparse._AppendAction):
             if action.nargs not in ("+", "*"):
                 raise UserError(f"{flag} takes one value, got {value!r}")
-            return [flag, *map(self._word, values)]
-        return [f"{flag}={self._word(item)}" for item in values]
+            return [flag, *map(self.word, values)]
+        return [f"{flag}={self.word(item)}" for item in values]
 
-    def _word(self, value: Any) -> str:
+    def word(self, value: Any) -> str:
         if isinstance(value, os.PathLike):
             return os.fspath(value)
         if not is_table(value):

@@ -1,4 +1,4 @@
-"""Training on ranks that a Python program starts. Each rank runs this file, and a failure comes back as an error."""
+"""A command on ranks that a Python program starts. Each rank runs this file, and a failure comes back as an error."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Sequence
 
 
-def train_on_ranks(arguments: Sequence[str], ranks: int, backend: str) -> None:
-    """`arguments` are those of `mxzoo train`."""
+def run_on_ranks(arguments: Sequence[str], ranks: int, backend: str) -> None:
+    """`arguments` are those of `mxzoo`, from `train` or `prepare` on."""
     from common.base.errors import EXIT_BAD_INPUT, EXIT_SUSPENDED, RunError, Suspended, UserError
     from common.launch import start_job
 
@@ -31,19 +31,20 @@ def _run_one_rank(errors: str, callers_path: str, *arguments: str) -> int:
     sys.path += [entry for entry in json.loads(callers_path) if entry not in sys.path]
     from run_scripts.cli import build_parser  # first, as it gets past a foreign `common`  # isort: skip
     from common.base.console import run_command
+    from data_tools import cli as prepare
     from mxzoo.cli import train
 
-    def train_or_leave_message() -> int:
-        args = build_parser().parse_args(["train", *arguments])
+    def run_or_leave_message() -> int | None:
+        args = build_parser().parse_args(arguments)
         args.again = []
         try:
-            return train.run(args)
+            return train.run(args) if args.command == "train" else prepare.run(args)
         except Exception as error:
             message = str(error) if hasattr(error, "exit_status") else f"{type(error).__name__}: {error}"
             Path(errors, os.environ["OMPI_COMM_WORLD_RANK"].zfill(4)).write_text(message, "utf-8", "backslashreplace")
             raise
 
-    return run_command(train_or_leave_message)
+    return run_command(run_or_leave_message)
 
 
 if __name__ == "__main__":

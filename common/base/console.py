@@ -6,12 +6,15 @@ import os
 import sys
 import time
 import traceback
-from typing import Callable
+from contextlib import contextmanager
+from typing import Callable, Iterator
 
 from common.base.errors import EXIT_FAILED, UserError
 
 _EXIT_INTERRUPTED = 130
 _FIRST_RANK_LEAD_SECONDS = 2
+
+_held: list[list[str]] = []
 
 
 def rank_and_size() -> tuple[int, int]:
@@ -28,6 +31,18 @@ def say(message: str) -> None:
 def warn(message: str) -> None:
     if rank_and_size()[0] == 0:
         print(f"warning: {message}", file=sys.stderr, flush=True)
+    elif _held:
+        _held[-1].append(message)
+
+
+@contextmanager
+def held_warnings() -> Iterator[list[str]]:
+    """The warnings that this rank does not print, for work that it alone does."""
+    _held.append([])
+    try:
+        yield _held[-1]
+    finally:
+        _held.pop()
 
 
 def counted(number: int, noun: str) -> str:

@@ -16,14 +16,17 @@ SECONDS_BETWEEN_LINES = 10
 
 
 class Progress:
-    """`step` names the task in the plain lines. Without one there are none, and the caller may print its own."""
+    """`step` names the task in the plain lines. Without one there are none, and the caller may print its own.
 
-    def __init__(self, step: str, total: int, unit: str = " rows", done: int = 0) -> None:
+    With None there is no bar either.
+    """
+
+    def __init__(self, step: str | None, total: int, unit: str = " rows", done: int = 0) -> None:
         self._step, self._last_line = step, time.monotonic()
         self.total, self.done = total, done
         self._bar = None
         on_terminal = sys.stderr.isatty() or os.environ.get("MXZOO_TERMINAL") == "1"  # mpirun puts a pipe between
-        if on_terminal and rank_and_size()[0] == 0:
+        if step is not None and on_terminal and rank_and_size()[0] == 0:
             columns, lines = shutil.get_terminal_size()  # zeros on some terminals, where tqdm would show nothing
             size = {"ncols": columns or 80, "nrows": lines or 24}
             self._bar = tqdm(

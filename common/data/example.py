@@ -34,15 +34,15 @@ _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = _FIELD_1, _FIELD_2, _FIELD_3
 
 def encode_example(features: dict[str, np.ndarray]) -> bytes:
     """Serialise float32 and int64 arrays, each flattened row by row."""
-    entries = []
+    entries: list[Any] = []
     for name, values in features.items():
         if values.dtype == np.float32:
-            kind, packed = _FLOAT_LIST, values.tobytes()
+            kind, packed = _FLOAT_LIST, values.ravel().view(np.uint8)
         else:
-            kind, packed = _INT64_LIST, _pack_varints(values.ravel()).tobytes()
-        feature = _delimited(kind, _delimited(_FIELD_1, packed) if packed else b"")
-        entries.append(_delimited(_FIELD_1, _delimited(_FIELD_1, name.encode()) + _delimited(_FIELD_2, feature)))
-    return _delimited(_FIELD_1, b"".join(entries))
+            kind, packed = _INT64_LIST, _pack_varints(values.ravel())
+        feature = _delimited(kind, *(_delimited(_FIELD_1, packed) if len(packed) else ()))
+        entries += _delimited(_FIELD_1, *_delimited(_FIELD_1, name.encode()), *_delimited(_FIELD_2, *feature))
+    return b"".join(_delimited(_FIELD_1, *entries))
 
 
 def encode_each_row(features: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -57,18 +57,19 @@ def encode_each_row(features: dict[str, np.ndarray]) -> tuple[np.ndarray, np.nda
             ends = np.flatnonzero(data < 128)[values.shape[1] - 1 :: values.shape[1]] + 1
         packed = data.copy(), np.concatenate([[0], ends])
         feature = _delimit_each(kind, *_delimit_each(_FIELD_1, *packed))
-        key = np.frombuffer(_delimited(_FIELD_1, name.encode()), np.uint8)
+        key = np.frombuffer(b"".join(_delimited(_FIELD_1, name.encode())), np.uint8)
         keys = np.tile(key, len(values)), np.arange(len(values) + 1) * len(key)
         entries.append(_delimit_each(_FIELD_1, *_join_each(*keys, *_delimit_each(_FIELD_2, *feature))))
     return _delimit_each(_FIELD_1, *reduce(lambda left, right: _join_each(*left, *right), entries))
 
 
-def _delimited(tag: int, content: bytes) -> bytes:
-    header, length = [tag], len(content)
+def _delimited(tag: int, *content: Any) -> list[Any]:
+    """A field in pieces of bytes, which are copied only once, when the whole message is joined."""
+    header, length = [tag], sum(map(len, content))
     while length >= 128:
         header.append(length & 127 | 128)
         length >>= 7
-    return bytes([*header, length]) + content
+    return [bytes([*header, length]), *content]
 
 
 def _delimit_each(tag: int, data: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import errno
 import json
-from dataclasses import asdict, replace
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Iterator
+from typing import Any, Iterable, Iterator, Sequence
 
 import numpy as np
 import xxhash
 
 from common.base.errors import RunError, UserError
 from common.base.files import NO_ROOM, append, sync, write_error, writing
+from common.base.machine import threads_per_rank
 from common.data import manifest as fmt
 from common.data.manifest import Manifest, PartFile
 from common.data.records import Layout, allocate_rows, bad_labels, slice_rows
@@ -64,6 +67,8 @@ class DatasetWriter:
         self._layout_fingerprint: str | None = None
         self._streams: dict[str, _SplitStream] = {}
         self._committed = False
+        self._threads = threads_per_rank()
+        self._encoders = ThreadPoolExecutor(self._threads)
 
     def __enter__(self) -> DatasetWriter:
         with writing(self._out_dir):
@@ -82,6 +87,7 @@ class DatasetWriter:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._stop_encoding()
         bad_input = isinstance(error, UserError) and not isinstance(error, RunError)
         # A limit on the size of files is met early, so there is little to keep, and the same command would fail again.
         too_large = getattr(error and (error.__cause__ or error), "errno", None) == errno.EFBIG
@@ -108,11 +114,9 @@ class DatasetWriter:
         if any(vocabulary.hashed for vocabulary in schema.vocabularies):
             self._hashed_ids = _DistinctIds(schema.id_count)
             self._earlier_hashed_keys += sum(map(self.rows_done, fmt.SPLITS)) * schema.id_width  # of a resumed job
-        layout = Layout(schema, dense_transform, draft.id_shift, dense_ids)
-        self._streams = {
-            split: _SplitStream(self._staging.result / split, layout, files, rows_per_file or self._rows_per_file)
-            for split, files in self._finished.items()
-        }
+        self._layout = Layout(schema, dense_transform, draft.id_shift, dense_ids)
+        self._rows_per_file = rows_per_file or self._rows_per_file
+        self._streams = {split: self._stream(split, files) for split, files in self._finished.items()}
 
     def rows_done(self, split: str) -> int:
         """How many rows the split's finished files hold."""
@@ -127,13 +131,43 @@ class DatasetWriter:
             for _ in stream.write(rows):
                 self._save_progress()
 
+    def file_lengths(self, rows: int, record_bytes: Sequence[int]) -> list[int]:
+        """The rows in each of the files that `write` would make of these rows, whose records have these sizes."""
+        lengths: list[int] = []
+        sizes, length, size = iter(record_bytes), 0, 0
+        while rows:
+            count = min(fmt.ROWS_PER_RECORD, self._rows_per_file - length, rows)
+            rows, length, size = rows - count, length + count, size + next(sizes, 0)
+            if not rows or length == self._rows_per_file or size >= BYTES_PER_FILE:
+                lengths.append(length)
+                length = size = 0
+        return lengths
+
+    def write_file(self, split: str, number: int, first_row: int, chunks: Iterable[Rows]) -> PartFile:
+        """One of the files of `file_lengths`, out of turn. It counts once it is given to `add_file`."""
+        finished: list[PartFile] = []
+        stream = self._stream(split, finished, number)
+        for rows in chunks:
+            _check_rows(rows, self._draft.schema, split, first_row + stream.rows)
+            with writing(self._out_dir):
+                deque(stream.write(rows), maxlen=0)
+        with writing(self._out_dir):
+            stream.finish()
+        (part,) = finished
+        return part
+
+    def add_file(self, split: str, part: PartFile) -> None:
+        self._finished[split].append(part)
+        self._streams[split].rows += part.rows
+        self._save_progress()
+
     def commit(self, encoding: dict[str, Any], generated: bool = False) -> Manifest:
         for split in fmt.REQUIRED_SPLITS:
             if split not in self._streams or not self._streams[split].rows:
                 raise UserError(f"the {split} split of {self._out_dir} would have no rows")
         with writing(self._out_dir):
             for stream in self._streams.values():
-                stream.finish_file()
+                stream.finish()
             files = sorted(path for path in self.encoding_dir.rglob("*") if path.is_file())
             manifest = replace(
                 self._draft,
@@ -149,6 +183,16 @@ class DatasetWriter:
             self._staging.publish()
         self._committed = True
         return manifest
+
+    def _stream(self, split: str, finished: list[PartFile], first_number: int = 0) -> _SplitStream:
+        folder = self.encoding_dir.with_name(split)
+        # Where a file's rows are not whole records, the next record depends on whether the last one ended the file.
+        in_step = self._threads == 1 or self._rows_per_file % fmt.ROWS_PER_RECORD
+        lead = 0 if in_step else 2 * self._threads
+        return _SplitStream(folder, self._layout, finished, self._rows_per_file, first_number, self._encoders, lead)
+
+    def _stop_encoding(self) -> None:
+        self._encoders.shutdown()
 
     def _resume(self) -> bool:
         progress = None if self._job is None else self._staging.load(self._job)
@@ -172,27 +216,34 @@ class DatasetWriter:
             self._staging.save(self._job, {"layout": self._layout_fingerprint, "files": files})
 
 
+@dataclass
 class _SplitStream:
     """Cuts a split's rows into records and files, at places that do not depend on how the rows arrive."""
 
-    def __init__(self, directory: Path, layout: Layout, finished: list[PartFile], rows_per_file: int) -> None:
-        self._directory = directory
-        self._layout = layout
-        self._finished = finished
-        self._rows_per_file = rows_per_file
-        self._record = allocate_rows(layout.schema, fmt.ROWS_PER_RECORD)
+    directory: Path
+    layout: Layout
+    finished: list[PartFile]
+    rows_per_file: int
+    first_number: int  # of the first file in `finished`
+    encoders: ThreadPoolExecutor
+    lead: int  # how many records may be with the encoders
+
+    def __post_init__(self) -> None:
+        self._record = allocate_rows(self.layout.schema, fmt.ROWS_PER_RECORD)
         self._record_rows = self._file_rows = self._file_bytes = 0
+        self._encoding: deque[tuple[int, Future[bytes]]] = deque()
         self._digest = xxhash.xxh3_64()
-        self.rows = sum(part.rows for part in finished)
+        self.rows = sum(part.rows for part in self.finished)
 
     @property
     def _path(self) -> Path:
-        return self._directory / f"part-{len(self._finished):05}.tfrecord"
+        return self.directory / f"part-{self.first_number + len(self.finished):05}.tfrecord"
 
     def write(self, rows: Rows) -> Iterator[None]:
         """Yields whenever a file is finished."""
         while len(rows.labels):
-            capacity = min(fmt.ROWS_PER_RECORD, self._rows_per_file - self._file_rows)
+            room = self.rows_per_file - self._file_rows - sum(count for count, _ in self._encoding)
+            capacity = min(fmt.ROWS_PER_RECORD, room)
             count = min(len(rows.labels), capacity - self._record_rows)
             for buffer, values in zip(self._record, rows):
                 buffer[self._record_rows : self._record_rows + count] = values[:count]
@@ -200,31 +251,40 @@ class _SplitStream:
             self._record_rows += count
             self.rows += count
             if self._record_rows == capacity:
-                self._flush_record()
-                if self._file_rows == self._rows_per_file or self._file_bytes >= BYTES_PER_FILE:
-                    self.finish_file()
-                    yield
+                yield from self._flush(leaving=0 if capacity == room else self.lead)
 
-    def finish_file(self) -> None:
-        if self._record_rows:
-            self._flush_record()
+    def finish(self) -> None:
+        deque(self._flush(leaving=0), maxlen=0)
         if self._file_rows:
-            sync(self._path)
-            self._finished.append(
-                PartFile(self._path.name, self._file_rows, self._file_bytes, self._digest.hexdigest())
-            )
-            self._file_rows = self._file_bytes = 0
-            self._digest.reset()
+            self._finish_file()
 
-    def _flush_record(self) -> None:
-        record = self._layout.encode(slice_rows(self._record, 0, self._record_rows))
+    def _flush(self, leaving: int) -> Iterator[None]:
+        rows, self._record_rows = slice_rows(self._record, 0, self._record_rows), 0
+        if len(rows.labels) and not self.lead:
+            yield from self._append(len(rows.labels), self.layout.encode(rows))
+        elif len(rows.labels):
+            self._encoding.append((len(rows.labels), self.encoders.submit(self.layout.encode, rows)))
+            self._record = allocate_rows(self.layout.schema, fmt.ROWS_PER_RECORD)
+        while len(self._encoding) > leaving:
+            count, record = self._encoding.popleft()
+            yield from self._append(count, record.result())
+
+    def _append(self, rows: int, record: bytes) -> Iterator[None]:
         if not self._file_rows:
-            self._directory.mkdir(exist_ok=True)
+            self.directory.mkdir(exist_ok=True)
         append(self._path, record)
         self._digest.update(record)
-        self._file_rows += self._record_rows
+        self._file_rows += rows
         self._file_bytes += len(record)
-        self._record_rows = 0
+        if self._file_rows == self.rows_per_file or self._file_bytes >= BYTES_PER_FILE:
+            self._finish_file()
+            yield
+
+    def _finish_file(self) -> None:
+        sync(self._path)
+        self.finished.append(PartFile(self._path.name, self._file_rows, self._file_bytes, self._digest.hexdigest()))
+        self._file_rows = self._file_bytes = 0
+        self._digest.reset()
 
 
 def _check_rows(rows: Rows, schema: Schema, split: str, first_row: int) -> None:

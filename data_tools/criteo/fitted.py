@@ -10,8 +10,10 @@ import numpy as np
 
 from common.base.errors import UserError
 from common.base.files import sync
+from common.base.parallel import in_parallel
+from data_tools.criteo.counting import IN_ONE_PROCESS, Counting, Kept
 from data_tools.criteo.rows import NUM_CATEGORIES, NUM_COUNTS
-from data_tools.criteo.tokens import TokenTable, add_tokens, find_tokens
+from data_tools.criteo.tokens import TokenTable, find_tokens
 from data_tools.vocabulary import MAX_RARE, RareCounts, load_rare_counts, save_rare_counts
 
 FORMAT_VERSION = 2  # adds "added"; an encoding that was never extended is still written as version 1
@@ -37,36 +39,40 @@ class Fitted:
         self.tokens, self.added, self._rare = tokens, list(added), rare
         self._tables = [TokenTable() for _ in tokens]
         for table, column in zip(self._tables, tokens):
-            add_tokens([table], column[:, None], np.zeros_like(column))
+            table.add_counted(column, np.ones_like(column))
 
     @classmethod
-    def fit(cls, chunks: Iterable[np.ndarray], min_count: int) -> Fitted:
-        tables = [TokenTable() for _ in range(NUM_CATEGORIES)]
-        lowest = highest = np.full(NUM_COUNTS, np.nan)
-        for rows in chunks:
-            add_tokens(tables, rows["tokens"], rows["missing"])
-            counts = rows["counts"].T.copy()
-            lowest = np.fmin(lowest, np.fmin.reduce(counts, axis=1))
-            highest = np.fmax(highest, np.fmax.reduce(counts, axis=1))
-        tokens, rare = [], []
-        while tables:  # freeing each in turn
-            table = tables.pop(0)
-            tokens.append(table.frequent(min_count))
-            rare.append(RareCounts(*table.commonest_below(min_count, MAX_RARE)))
-        return cls(tokens, np.nan_to_num(lowest).tolist(), np.nan_to_num(highest).tolist(), rare=rare)
+    def fit(cls, chunks: Iterable[np.ndarray], min_count: int, counting: Counting = IN_ONE_PROCESS) -> Fitted:
+        """With several ranks, `chunks` are this rank's share of the rows."""
+        extremes = np.full((2, NUM_COUNTS), np.nan)
 
-    def extend(self, chunks: Iterable[np.ndarray], min_count: int) -> Fitted:
+        def tokens_of(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            counts = rows["counts"].T.copy()
+            np.fmin(extremes[0], np.fmin.reduce(counts, axis=1), out=extremes[0])
+            np.fmax(extremes[1], np.fmax.reduce(counts, axis=1), out=extremes[1])
+            return rows["tokens"], rows["missing"]
+
+        def choose(_: int, table: TokenTable) -> Kept:
+            return table.frequent(min_count), RareCounts(*table.commonest_below(min_count, MAX_RARE))
+
+        tokens, rare = zip(*counting.kept(map(tokens_of, chunks), choose))
+        lows, highs = zip(*counting.crew.each(lambda: extremes))
+        lowest, highest = np.nan_to_num([np.fmin.reduce(lows), np.fmax.reduce(highs)]).tolist()
+        return cls(tokens, lowest, highest, rare=rare)
+
+    def extend(self, chunks: Iterable[np.ndarray], min_count: int, counting: Counting = IN_ONE_PROCESS) -> Fitted:
         """Add the tokens of these rows that have now been seen `min_count` times, earlier days included."""
-        tables = [TokenTable() for _ in range(NUM_CATEGORIES)]
-        for rows in chunks:
+
+        def unknown_tokens(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             known = self.category_ids(rows) < self.sizes - 1
-            add_tokens(tables, rows["tokens"], (known @ (1 << np.arange(NUM_CATEGORIES))).astype(np.uint32))
-        tokens, rare = [], []
-        for old, waiting in zip(self.tokens, self._rare or [RareCounts()] * NUM_CATEGORIES):
-            new, counts = tables.pop(0).counted()
-            frequent, waiting = waiting.add(new, counts, min_count)
-            tokens.append(np.concatenate([old, new[frequent]]))
-            rare.append(waiting)
+            return rows["tokens"], (known @ (1 << np.arange(NUM_CATEGORIES))).astype(np.uint32)
+
+        def choose(column: int, table: TokenTable) -> Kept:
+            new, counts = table.counted()
+            frequent, waiting = (self._rare[column] if self._rare else RareCounts()).add(new, counts, min_count)
+            return np.concatenate([self.tokens[column], new[frequent]]), waiting
+
+        tokens, rare = zip(*counting.kept(in_parallel(unknown_tokens, chunks), choose))
         gained = [len(now) - len(before) for now, before in zip(tokens, self.tokens)]
         added = [*self.added, gained] if any(gained) else self.added
         return Fitted(tokens, self.lowest.tolist(), self.highest.tolist(), added, rare)

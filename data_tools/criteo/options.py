@@ -7,7 +7,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Sequence
 
-from data_tools.options import add_reading_arguments, add_skip_argument
+from data_tools.crew import ALONE, Crew
+from data_tools.options import add_ranks_argument, add_reading_arguments, add_skip_argument
 from data_tools.text.reading import AS_FOUND, Reading
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ def add_file_arguments(parser: argparse.ArgumentParser, upstream_trainer: str) -
         help=f"write records that the vendor's own {upstream_trainer} script can read too",
     )
     add_skip_argument(parser)
+    add_ranks_argument(parser)
     add_reading_arguments(parser)
 
 
@@ -36,6 +38,7 @@ class Options:
     valid_files: Sequence[Any] = ()
     test_files: Sequence[Any] = ()
     upstream_records: bool = False
+    crew: Crew = ALONE
 
     @classmethod
     def of(cls, args: argparse.Namespace, kind: str) -> Options:
@@ -43,7 +46,7 @@ class Options:
 
         valid_files, test_files = (_as_list(getattr(args, name, None)) for name in ("valid_file", "test_file"))
         upstream_records = getattr(args, "upstream_records", False)
-        return cls(Reading.of(args), like_of(args, kind), valid_files, test_files, upstream_records)
+        return cls(Reading.of(args), like_of(args, kind), valid_files, test_files, upstream_records, Crew.of(args))
 
     @property
     def earlier(self) -> Manifest | None:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import re
+from functools import partial
 from pathlib import Path
 from typing import Iterator, Sequence
 
@@ -19,6 +20,7 @@ from data_tools.criteo.rows import NUM_CATEGORIES, NUM_COUNTS, RAW_ROW
 from data_tools.criteo.words import decimal_value, hex_value
 from data_tools.text.bad_rows import BadRows, quoted
 from data_tools.text.cells import Cells
+from data_tools.text.memory import ArrowTable
 from data_tools.text.raw_table import RawTable
 
 LARGEST_COUNT = float(np.finfo(np.float32).max)
@@ -44,14 +46,20 @@ def read_rows(
     table = table.stored
     columns = labelled_columns(table) if labelled else find_columns(table)
     places = None if also is None else [place for place in (*columns.tolist(), *also) if 0 <= place < table.width]
-    for cells in table.batches(bad_rows, from_line, places):
+
+    def parse(cells: Cells, bad_rows: BadRows) -> tuple[np.ndarray, Cells]:
         rows, bad = _parse_cells(table.path, cells, columns, labelled, bad_rows, table.unit)
         last = len(rows) - 1
         if last not in bad and _ends_inside_a_hash(table, columns, cells):
             cause = f"the file ends in {quoted(cells.text(last, -1))}, the start of a hash, so it has been cut short"
             bad_rows.add(table.path, cells.lines[last], cause)
             bad.append(last)
-        yield np.delete(rows, bad) if bad else rows, cells
+        return np.delete(rows, bad) if bad else rows, cells
+
+    batches = partial(table.batches, from_line=from_line, places=places)
+    if isinstance(table, ArrowTable):  # rows in memory may be a request, which has no time to start threads
+        return (parse(cells, bad_rows) for cells in batches(bad_rows))
+    return bad_rows.in_parallel(parse, batches)
 
 
 def parse_cells(path: Path, cells: Cells, columns: np.ndarray, labelled: bool, bad_rows: BadRows) -> np.ndarray:

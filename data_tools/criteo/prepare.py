@@ -9,20 +9,23 @@ from typing import Any, Callable, Iterator, Sequence
 
 import numpy as np
 
+from common.base.console import say
 from common.base.errors import UserError
-from common.base.progress import Progress
+from common.base.parallel import in_parallel
 from common.data.manifest import Manifest
 from common.data.writer import DatasetWriter
-from data_tools.ahead import ahead
+from data_tools.crew import Crew
 from data_tools.criteo import spool as spool_format
 from data_tools.criteo.columns import labelled_columns
+from data_tools.criteo.counting import Counting
 from data_tools.criteo.fitted import Fitted
 from data_tools.criteo.options import NO_OPTIONS, Options
 from data_tools.criteo.raw_encoder import MakeEncoder as MakeEncoder
 from data_tools.criteo.raw_encoder import criteo_reading
 from data_tools.criteo.rows import RawReader
-from data_tools.criteo.spool import Spool
+from data_tools.criteo.spool import JoinedSpools
 from data_tools.criteo.upstream_records import describe_records, write_records
+from data_tools.shared_writer import SharedWriter
 from data_tools.splits import Fractions, describe
 from data_tools.text.memory import is_in_memory
 from data_tools.text.table import open_tables
@@ -59,19 +62,28 @@ def prepare_text(
             "inputs": identify([table.path for table in tables]),
             "options": [encoding, list(fractions), skip_bad_rows, spool_format.FORMAT_VERSION, *options.identity()],
         }
-    with DatasetWriter(out, kind=kind, job=job, like=options.earlier) as writer:
-        spool = Spool(writer.scratch_dir, skip_bad_rows)
-        spool.fill(tables)
-        if not spool.rows:
-            names = ", ".join(str(table.path) for table in tables)
-            raise UserError(f"{names}: no rows of data. {spool.bad_rows.summary()}".rstrip())
-        source_ends = [[0, *spool.file_ends][count] for count in accumulate(map(len, tables_by_source))]
-        splits = _cut(source_ends, fractions, files_are_days, options)
+    with open_writer(out, kind, job, options) as writer:
+        spool = JoinedSpools(writer.scratch_dir, tables, skip_bad_rows, options.crew)
+
+        def cut() -> dict[str, range]:
+            if not spool.rows:
+                names = ", ".join(str(table.path) for table in tables)
+                raise UserError(f"{names}: no rows of data. {spool.bad_rows.summary()}".rstrip())
+            source_ends = [[0, *spool.file_ends][count] for count in accumulate(map(len, tables_by_source))]
+            return _cut(source_ends, fractions, files_are_days, options)
+
+        splits = options.crew.first(cut)
         fit_and_write(writer, spool.read, splits, encoding["min_count"], make_encoder, spool.release, options)
         manifest = writer.commit(encoding)
     if spool.bad_rows.count:
-        print(spool.bad_rows.summary())
+        say(spool.bad_rows.summary())
     report(out, manifest, splits, options, started)
+
+
+def open_writer(out: Path, kind: str, job: dict[str, Any] | None, options: Options) -> DatasetWriter:
+    if options.crew.size > 1:
+        return SharedWriter(options.crew, out, kind=kind, job=job, like=options.earlier)
+    return DatasetWriter(out, kind=kind, job=job, like=options.earlier)
 
 
 def fit_and_write(
@@ -83,30 +95,31 @@ def fit_and_write(
     release: Callable[[int], None] | None = None,
     options: Options = NO_OPTIONS,
 ) -> None:
-    if Fitted.is_saved(writer.encoding_dir):
+    crew = options.crew
+    if crew.first(lambda: Fitted.is_saved(writer.encoding_dir)):
         fitted = Fitted.load(writer.encoding_dir)
     else:
         fit = Fitted.load(options.like.checked_dir()).extend if options.like else Fitted.fit
-        fitted = fit(_training_rows(read, splits["train"].stop), min_count)
-        fitted.save(writer.encoding_dir)
+        fitted = fit(_training_rows(read, splits["train"], crew), min_count, Counting(crew, writer.scratch_dir))
+        crew.first(lambda: fitted.save(writer.encoding_dir))
     encoder = make_encoder(fitted)
     write_records(
         writer,
         encoder.schema,
         splits,
-        lambda start, stop: map(encoder.encode, read(start, stop)),
+        lambda start, stop: in_parallel(encoder.encode, read(start, stop)),
         release,
         options.upstream_records,
     )
 
 
 def report(out: Path, manifest: Manifest, splits: dict[str, range], options: Options, started: float) -> None:
-    print(f"Prepared {out} in {time.monotonic() - started:.1f} s: {describe(manifest)}.")
+    say(f"Prepared {out} in {time.monotonic() - started:.1f} s: {describe(manifest)}.")
     if options.like and manifest.schema.of_kind("bin"):
         added = manifest.schema.id_count - options.like.manifest.schema.id_count
-        print(f"It extends the earlier encoding by {added:,} ids.")
+        say(f"It extends the earlier encoding by {added:,} ids.")
     if options.upstream_records:
-        print(describe_records(manifest, splits))
+        say(describe_records(manifest, splits))
 
 
 def _check_splits(fractions: Fractions, options: Options) -> None:
@@ -137,8 +150,9 @@ def _cut(source_ends: list[int], fractions: Fractions, files_are_days: bool, opt
     return splits
 
 
-def _training_rows(read: RawReader, count: int) -> Iterator[np.ndarray]:
-    with Progress("Counting", count) as progress:
-        for rows in ahead(read(0, count)):
+def _training_rows(read: RawReader, train: range, crew: Crew) -> Iterator[np.ndarray]:
+    own = crew.own_share(train)
+    with crew.progress("Counting", len(own)) as progress:
+        for rows in read(own.start, own.stop):
             yield rows
             progress.advance(len(rows))

@@ -2,6 +2,7 @@
 
 Where the training rows end is known only when every row has been counted, and ids only after that. The rows wait here,
 in parts of fixed-size records. `state.json` lists the finished parts and says where in the text the next one starts.
+Each input file has a folder of its own, so any rank can take it on.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import json
 import sys
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
+from itertools import accumulate
 from pathlib import Path
 from typing import Iterator, Sequence
 
@@ -18,12 +20,13 @@ import numpy as np
 from common.base.errors import UserError
 from common.base.files import append, sync
 from common.base.progress import Progress
+from data_tools.crew import Crew
 from data_tools.criteo.parse import read_rows
 from data_tools.criteo.rows import CHUNK_ROWS, RAW_ROW
 from data_tools.text.bad_rows import BadRows
 from data_tools.text.raw_table import RawTable
 
-FORMAT_VERSION = 1  # part of the job's identity, so another version starts afresh
+FORMAT_VERSION = 2  # part of the job's identity, so another version starts afresh
 PART_ROWS = 1 << 20
 
 
@@ -52,13 +55,14 @@ class Spool:
     def file_ends(self) -> list[int]:
         return self._state.file_ends
 
-    def fill(self, tables: Sequence[RawTable]) -> None:
-        if self.rows:
-            print(f"Continuing an interrupted job, which had read {self.rows:,} rows.", file=sys.stderr)
-        sizes = [table.size for table in tables]
-        with Progress("Reading", sum(sizes), unit="B") as progress:
-            for index in range(len(self.file_ends), len(tables)):
-                self._append(tables[index], progress, sum(sizes[:index]))
+    def fill(self, tables: Sequence[RawTable], progress: Progress | None = None) -> None:
+        """`progress` advances by the sizes of the files."""
+        progress = progress or Progress(None, 0)
+        for index, table in enumerate(tables):
+            bytes_before = progress.done
+            if index >= len(self.file_ends):
+                self._append(table, progress, bytes_before)
+            progress.reach(bytes_before + table.size)
 
     def read(self, start: int, stop: int) -> Iterator[np.ndarray]:
         bounds = self._state.bounds
@@ -110,3 +114,43 @@ class Spool:
         draft.write_text(json.dumps(asdict(state)))
         sync(draft)
         draft.replace(self._state_path)
+
+
+class JoinedSpools:
+    """The rows of all input files, in order. Making one fills it, each rank with its share of the files."""
+
+    def __init__(self, directory: Path, tables: Sequence[RawTable], skip_bad_rows: bool, crew: Crew) -> None:
+        folders = [directory / f"file-{number:06}" for number in range(len(tables))]
+
+        def announce() -> None:
+            rows = sum(Spool(folder, skip_bad_rows).rows for folder in folders if folder.exists())
+            if rows:
+                print(f"Continuing an interrupted job, which had read {rows:,} rows.", file=sys.stderr)
+            for folder in folders:
+                folder.mkdir(exist_ok=True)
+
+        def fill(number: int, progress: Progress) -> Spool:
+            spool = Spool(folders[number], skip_bad_rows)
+            spool.fill([tables[number]], progress)
+            return spool
+
+        crew.first(announce)
+        self._spools = crew.each_file([table.size for table in tables], "Reading", fill)
+        self.file_ends = list(accumulate(spool.rows for spool in self._spools))
+        self.rows = self.file_ends[-1]
+        self.bad_rows = BadRows(skip_bad_rows)
+        for spool in self._spools:
+            self.bad_rows.absorb(spool.bad_rows)
+        self._released = 0
+
+    def read(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        for spool, first in zip(self._spools, [0, *self.file_ends]):
+            yield from spool.read(start - first, stop - first)
+
+    def release(self, stop: int) -> None:
+        while self._released < len(self._spools):
+            spool, end = self._spools[self._released], self.file_ends[self._released]
+            spool.release(stop - (end - spool.rows))
+            if stop < end:
+                return
+            self._released += 1

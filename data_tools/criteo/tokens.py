@@ -30,6 +30,11 @@ class TokenTable:
             old, self.slots = self.slots, np.zeros((capacity, 3), np.uint32)
             _move(old, self.slots)
 
+    def add_counted(self, tokens: np.ndarray, counts: np.ndarray) -> None:
+        """Take in what `counted` gave for later rows."""
+        self.reserve(len(tokens))
+        self.size = _add_counted(self.slots, self.size, np.array(tokens, np.uint32), np.array(counts, np.uint32))
+
     def frequent(self, min_count: int) -> np.ndarray:
         """The tokens seen at least `min_count` times, in order of first appearance."""
         kept = self.slots[self.slots[:, _COUNT] >= min(min_count, _MOST)]
@@ -53,14 +58,20 @@ class TokenTable:
         return tokens[kept].astype(np.uint64), counts[kept].astype(np.int64)
 
 
-def add_tokens(tables: Sequence[TokenTable], tokens: np.ndarray, missing: np.ndarray) -> None:
-    """Count column j of `tokens` in table j, except where bit j of `missing` is set."""
-    for table in tables:
-        table.reserve(len(tokens))
+def add_tokens(
+    tables: Sequence[TokenTable], tokens: np.ndarray, missing: np.ndarray, columns: range | None = None
+) -> None:
+    """Count column j of `tokens` in table j, except where bit j of `missing` is set.
+
+    Threads may share the tables, if each has `columns` of its own.
+    """
+    columns = range(len(tables)) if columns is None else columns
+    for column in columns:
+        tables[column].reserve(len(tokens))
     sizes = np.array([table.size for table in tables])
-    _add(tuple(table.slots for table in tables), sizes, tokens, missing)
-    for table, size in zip(tables, sizes.tolist()):
-        table.size = size
+    _add(tuple(table.slots for table in tables), np.array(columns), sizes, tokens, missing)
+    for column in columns:
+        tables[column].size = int(sizes[column])
 
 
 def find_tokens(tables: Sequence[TokenTable], tokens: np.ndarray, missing: np.ndarray, ids: np.ndarray) -> None:
@@ -82,9 +93,11 @@ def _slot_of(slots: np.ndarray, token: int) -> np.uint64:
 
 
 @kernel
-def _add(tables: tuple[np.ndarray, ...], sizes: np.ndarray, tokens: np.ndarray, missing: np.ndarray) -> None:
+def _add(
+    tables: tuple[np.ndarray, ...], columns: np.ndarray, sizes: np.ndarray, tokens: np.ndarray, missing: np.ndarray
+) -> None:
     """A column at a time, which keeps one table in the cache."""
-    for column in range(len(sizes)):
+    for column in columns:
         slots, size = tables[column], sizes[column]
         for i in range(len(tokens)):
             if i + AHEAD < len(tokens):
@@ -98,6 +111,19 @@ def _add(tables: tuple[np.ndarray, ...], sizes: np.ndarray, tokens: np.ndarray, 
                 size += 1
             slots[slot, _COUNT] = count + (count < _MOST)
         sizes[column] = size
+
+
+@kernel
+def _add_counted(slots: np.ndarray, size: int, tokens: np.ndarray, counts: np.ndarray) -> int:
+    for i in range(len(tokens)):
+        if i + AHEAD < len(tokens):
+            prefetch(slots, _home(slots, tokens[i + AHEAD]))
+        slot = _slot_of(slots, tokens[i])
+        if not slots[slot, _COUNT]:
+            slots[slot, _TOKEN], slots[slot, _RANK] = tokens[i], size
+            size += 1
+        slots[slot, _COUNT] = min(np.int64(slots[slot, _COUNT]) + np.int64(counts[i]), _MOST)
+    return size
 
 
 @kernel

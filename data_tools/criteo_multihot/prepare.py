@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any, Sequence
 
 from common.base.errors import UserError
-from common.data.writer import DatasetWriter
 from data_tools.criteo.options import NO_OPTIONS, Options
-from data_tools.criteo.prepare import identify, prepare_text, report
+from data_tools.criteo.prepare import identify, open_writer, prepare_text, report
 from data_tools.criteo.upstream_records import write_records
 from data_tools.criteo_multihot.bags import SCHEMA, MultiHotEncoder
 from data_tools.criteo_multihot.mlperf import open_days, read_days
@@ -33,7 +32,7 @@ def from_arrays(paths: Sequence[Path], out: Path, fractions: Fractions, options:
     splits = fractions.cut(list(accumulate(day.rows for day in days)))
     inputs = identify([path for day in days for path in day.paths])
     job = {"inputs": inputs, "options": [*fractions, *options.identity()]}
-    with DatasetWriter(out, kind=KIND, job=job, like=options.earlier) as writer:
+    with open_writer(out, KIND, job, options) as writer:
         write_records(writer, SCHEMA, splits, partial(read_days, days), upstream_records=options.upstream_records)
         manifest = writer.commit({"source": FROM_ARRAYS})
     report(out, manifest, splits, options, started)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from data_tools.cli import add_like_argument
 from data_tools.options import (
+    add_ranks_argument,
     add_reading_arguments,
     add_seed_argument,
     add_skip_argument,
@@ -48,6 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_vocabulary_arguments(parser)
     add_skip_argument(parser)
+    add_ranks_argument(parser)
     _add_outcome_arguments(parser.add_argument_group("what to predict"))
     _add_split_arguments(parser)
     _add_role_arguments(parser.add_argument_group("roles"))

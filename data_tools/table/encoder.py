@@ -18,12 +18,12 @@ from data_tools.numeric import NumericColumns, NumericEncoding, standardized
 from data_tools.table import stored
 from data_tools.table.columns import FEATURE_ROLES, TOKEN_ROLES, Column, Plan
 from data_tools.table.features import POSITIVE_LABEL, features_of, first_places, schema_names
-from data_tools.table.fitting import survey, target_moments, vector_moments
+from data_tools.table.fitting import Survey, target_moments, vector_moments
 from data_tools.table.lists import Lists
 from data_tools.table.reader import Batch, find_places, open_by_plan, parse
 from data_tools.table.scoring import read_tables
 from data_tools.table.times import PARTS, time_parts
-from data_tools.table.tokens import HashedIds, ListedIds, Lookup, Tokens, tokenize
+from data_tools.table.tokens import HashedIds, ListedIds, Lookup, Tokens, empty_lookups, tokenize
 from data_tools.text.bad_rows import BadRows, listed, quoted
 from data_tools.text.canonical import array_of, plain, texts
 from data_tools.text.memory import ArrowTable
@@ -50,6 +50,8 @@ __getattr__ = moved_names(
     SAMPLE_ROWS="data_tools.table.fitting",
     SAMPLE_VALUES="data_tools.table.fitting",
 )
+
+MANY_ROWS = 2048  # from which Arrow's fixed costs pay off, as they spare Python most of the unknown values
 
 
 @dataclass
@@ -85,6 +87,11 @@ class TableEncoder(Encoder):
         self.unknown_ids = np.full(self._id_width, PADDING - 1)  # what stands for an unknown value in each place
         for name, lookup in self.lookups.items():
             self.unknown_ids[self.places_of(name)] = lookup.unknown
+        singles = {column.name for column in plan.of_role("categorical")} - {plan.group}
+        self._in_bulk = {
+            name: lookup for name, lookup in self.lookups.items() if name in singles and isinstance(lookup, ListedIds)
+        }
+        self._by_token = {name: lookup for name, lookup in self.lookups.items() if name not in self._in_bulk}
         self._moments = {name: np.array(moments) for name, moments in self.vectors.items()}
 
     def _make_schema(self, names: dict[str, str]) -> Schema:
@@ -122,30 +129,37 @@ class TableEncoder(Encoder):
 
     @classmethod
     def fit(cls, plan: Plan, batches: Iterable[Batch], rows: int, min_count: int, max_length: int) -> TableEncoder:
-        lookups = {column.name: ListedIds.empty(plan.keep_case) for column in plan.of_role(*TOKEN_ROLES)}
-        counts, spellings, longest, numbers = survey(plan, batches, lookups, rows)
-        sorted_out = {name: RareCounts().add_tokens(seen, min_count) for name, seen in counts.items()}
+        return cls.of_survey(plan, Survey(plan, rows).read(batches, empty_lookups(plan)), min_count, max_length)
+
+    @classmethod
+    def of_survey(cls, plan: Plan, survey: Survey, min_count: int, max_length: int) -> TableEncoder:
+        vocabularies, spellings, rare, numbers = {}, {}, [], survey.take_numbers()
+        for name, counts, found_spellings in survey.take_counts(empty_lookups(plan)):
+            frequent, still_rare = RareCounts().add_tokens(counts, min_count)
+            vocabularies[name], spellings[name] = TokenIds(frequent), _only(frequent, found_spellings)
+            rare.append(still_rare)
         return cls(
             plan,
             {column.name: NumericEncoding.fit(numbers[column.name]) for column in plan.of_role("numeric")},
             {column.name: vector_moments(numbers[column.name]) for column in plan.of_role("vector")},
-            {name: TokenIds(frequent) for name, (frequent, _) in sorted_out.items()},
-            {name: min(length, max_length) for name, length in longest.items()},
+            vocabularies,
+            {name: min(length, max_length) for name, length in survey.longest.items()},
             targets=[target_moments(numbers[name]) for name in plan.labels if name in numbers],
-            rare=[rare for _, rare in sorted_out.values()],
-            spellings={name: _only(frequent, spellings[name]) for name, (frequent, _) in sorted_out.items()},
+            rare=rare,
+            spellings=spellings,
         )
 
-    def extend(self, batches: Iterable[Batch], min_count: int) -> TableEncoder:
+    def extend(self, survey: Survey, min_count: int) -> TableEncoder:
         """A new encoder, which also has ids for the values that these training rows have made frequent."""
-        counts, found_spellings, _, _ = survey(self.plan, batches, self.lookups)
         vocabularies, spellings, added, rare = {}, {}, list(self.added), []
-        for (name, old), carried in zip(self.vocabularies.items(), self.rare or [RareCounts()] * len(counts)):
-            known = set(old.tokens)
-            unlisted = {token: count for token, count in counts[name].items() if token not in known}
-            new, still_rare = carried.add_tokens(unlisted, min_count)
+        carried = dict(zip(self.vocabularies, self.rare))
+        found = {name: (counts, spelled) for name, counts, spelled in survey.take_counts(self.lookups)}
+        for name, old in self.vocabularies.items():
+            known, (counts, found_spellings) = set(old.tokens), found.pop(name)
+            unlisted = {token: count for token, count in counts.items() if token not in known}
+            new, still_rare = carried.get(name, RareCounts()).add_tokens(unlisted, min_count)
             vocabularies[name] = TokenIds([*old.tokens, *new])
-            spellings[name] = {**self.spellings.get(name, {}), **_only(new, found_spellings[name])}
+            spellings[name] = {**self.spellings.get(name, {}), **_only(new, found_spellings)}
             rare.append(still_rare)
             if new:
                 added.append((name, len(new)))
@@ -161,11 +175,15 @@ class TableEncoder(Encoder):
             numbers = np.array([batch.values[name] for name in self.numeric])
             dense[:, self._number_places] = self._numbers.scaled(numbers).T
             ids[:, self._bin_places] = self._numbers.bins(numbers).T + self._bin_offsets
-        tokens = tokenize(self.plan, batch.values, self.lookups)
+        in_bulk = self._in_bulk if batch.size >= MANY_ROWS else {}
+        tokens = tokenize(self.plan, batch.values, self._by_token if in_bulk else self.lookups)
         for column in self._inputs:
             features = self.features[column.name]
             start = self.starts[features[0].name]
-            if column.role == "categorical":
+            if column.name in in_bulk:
+                spellings, places = batch.values[column.name].distinct()
+                ids[:, start] = in_bulk[column.name].ids_of_many(spellings)[places]
+            elif column.role == "categorical":
                 found = tokens[column.name]
                 ids[:, start] = self.lookups[column.name].ids(found.tokens)[found.places]
             elif column.role in TOKEN_ROLES:

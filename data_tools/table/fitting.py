@@ -2,55 +2,130 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from typing import Iterable, Mapping, NamedTuple
+from functools import partial
+from typing import Iterable, Iterator, Mapping, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
+from common.base.parallel import in_parallel
 from common.data.schema import Target
 from data_tools.table.columns import TOKEN_ROLES, Plan
 from data_tools.table.reader import Batch
-from data_tools.table.tokens import Lookup, Tokens, tokenize
+from data_tools.table.tokens import ListedIds, Lookup, tokenize
 
 SAMPLE_ROWS = 500_000  # scales and buckets are fitted on a random sample of about this many rows,
 SAMPLE_VALUES = 20_000_000  # or fewer in a wide table
+MOST_UNMERGED = 1 << 20  # spellings that may wait to be merged, or as many as have been
+
+_ARRAY_COST = 50  # an array's own memory, in spellings
+_DRAWS = 1 << 20
 
 
-class Survey(NamedTuple):
-    counts: dict[str, Counter[str]]  # by vocabulary; a hashed one has none
-    spellings: dict[str, dict[str, str]]  # by vocabulary: how a token was first spelled, if otherwise
-    longest: dict[str, int]  # the most tokens in a cell, by column
-    numbers: dict[str, np.ndarray]  # a sample, by column
+class Survey:
+    """Counts and samples of some training rows. The surveys of rows that follow each other can be joined."""
+
+    def __init__(self, plan: Plan, rows: int | None = None) -> None:
+        """Numbers are sampled only if the number of all training `rows` is given."""
+        self._plan, self._columns = plan, plan.of_role(*TOKEN_ROLES)
+        width = sum(column.size for column in plan.of_role("numeric", "vector"))
+        self._share = min(SAMPLE_ROWS, SAMPLE_VALUES / max(1, width)) / (rows or 1)
+        sampled = plan.of_role("numeric", "vector", "target") if rows else []
+        self._samples: dict[str, list[np.ndarray]] = {column.name: [] for column in sampled}
+        self._tallies: dict[str, list[_Tally]] = {c.vocabulary or c.name: [] for c in self._columns if not c.hashed}
+        self._merged = self._unmerged = 0
+        self.longest = {column.name: 1 for column in self._columns}  # the most tokens in a cell
+
+    def read(self, batches: Iterable[Batch], lookups: Mapping[str, Lookup], first_row: int = 0) -> Survey:
+        """`first_row` training rows come before these. Which rows are sampled does not depend on who reads them."""
+        random = np.random.RandomState(0)
+        for start in range(0, first_row if self._samples else 0, _DRAWS):
+            random.random_sample(min(_DRAWS, first_row - start))
+        lists = {column.name: lookups[column.name] for column in self._columns if column.role != "categorical"}
+        for batch, tallies, longest in in_parallel(partial(self._tally, lists), batches):
+            chosen = random.random_sample(batch.size) < self._share
+            for name, parts in self._samples.items():
+                parts.append(batch.values[name][chosen])
+            self._add(tallies, longest)
+        self._merge()
+        return self
+
+    def join(self, later: Survey) -> Survey:
+        for name, parts in self._samples.items():
+            parts += later._samples[name]
+        self._add([(name, part) for name, parts in later._tallies.items() for part in parts], later.longest)
+        return self
+
+    def take_numbers(self) -> dict[str, np.ndarray]:
+        """The sample, by column."""
+        return {name: np.concatenate(self._samples.pop(name)) for name in list(self._samples)}
+
+    def take_counts(self, lookups: Mapping[str, Lookup]) -> Iterator[tuple[str, dict[str, int], dict[str, str]]]:
+        """Each vocabulary that is not hashed, its tokens' counts, and how a token was first spelled, if otherwise."""
+        self._merge()
+        by_vocabulary = {column.vocabulary or column.name: lookups[column.name] for column in self._columns}
+        for name in list(self._tallies):
+            lookup, (tally,) = by_vocabulary[name], self._tallies.pop(name)
+            assert isinstance(lookup, ListedIds)
+            yield (name, *_by_token(tally, lookup))
+
+    def _tally(
+        self, lists: Mapping[str, Lookup], batch: Batch
+    ) -> tuple[Batch, list[tuple[str, _Tally]], dict[str, int]]:
+        """Only lists need their tokens now, to drop padding. Other values are counted by their spelling."""
+        tokens, tallies = tokenize(self._plan, batch.values, lists), []
+        for column in self._columns:
+            if column.hashed:
+                continue
+            if column.name in tokens:
+                spellings, places = pa.array(tokens[column.name].spellings, pa.string()), tokens[column.name].places
+            else:
+                spellings, places = batch.values[column.name].distinct()
+            counts = np.bincount(places, minlength=len(spellings))
+            if not counts.all():
+                spellings, counts = spellings.filter(counts > 0), counts[counts > 0]
+            tallies.append((column.vocabulary or column.name, _Tally(spellings.cast(pa.large_string()), counts)))
+        return batch, tallies, {name: int(found.lengths.max(initial=1)) for name, found in tokens.items()}
+
+    def _add(self, tallies: list[tuple[str, _Tally]], longest: Mapping[str, int]) -> None:
+        for name, length in longest.items():
+            self.longest[name] = max(self.longest[name], length)
+        for name, tally in tallies:
+            self._tallies[name].append(tally)
+            self._unmerged += len(tally.counts) + _ARRAY_COST
+        if self._unmerged > max(self._merged, MOST_UNMERGED):
+            self._merge()
+
+    def _merge(self) -> None:
+        for name, tally in zip(self._tallies, in_parallel(_merged, self._tallies.values())):
+            self._tallies[name] = [tally]
+        self._merged, self._unmerged = sum(len(tally.counts) for (tally,) in self._tallies.values()), 0
 
 
-def survey(plan: Plan, batches: Iterable[Batch], lookups: Mapping[str, Lookup], rows: int | None = None) -> Survey:
-    """Numbers are sampled only if the number of `rows` is given."""
-    sampled = plan.of_role("numeric", "vector", "target") if rows else []
-    width = sum(column.size for column in plan.of_role("numeric", "vector"))
-    share = min(SAMPLE_ROWS, SAMPLE_VALUES / max(1, width)) / (rows or 1)
-    random = np.random.RandomState(0)
-    samples: dict[str, list[np.ndarray]] = {column.name: [] for column in sampled}
-    columns = plan.of_role(*TOKEN_ROLES)
-    counts: dict[str, Counter[str]] = {c.vocabulary or c.name: Counter() for c in columns if not c.hashed}
-    spellings: dict[str, dict[str, str]] = {name: {} for name in counts}
-    longest = {column.name: 1 for column in columns}
-    for batch in batches:
-        chosen = random.random_sample(batch.size) < share
-        for name, parts in samples.items():
-            parts.append(batch.values[name][chosen])
-        for column, found in zip(columns, tokenize(plan, batch.values, lookups).values()):
-            longest[column.name] = int(found.lengths.max(initial=longest[column.name]))
-            if not column.hashed:
-                _count(found, counts[column.vocabulary or column.name], spellings[column.vocabulary or column.name])
-    return Survey(counts, spellings, longest, {name: np.concatenate(samples.pop(name)) for name in list(samples)})
+class _Tally(NamedTuple):
+    spellings: pa.Array  # in order of first appearance
+    counts: np.ndarray
 
 
-def _count(found: Tokens, counts: Counter[str], spellings: dict[str, str]) -> None:
-    for token, spelling, count in zip(found.tokens, found.spellings, np.bincount(found.places).tolist()):
-        if count:
-            if token != spelling and token not in counts and not token.lstrip("-").isdigit():
-                spellings[token] = spelling.strip()
-            counts[token] += count
+def _merged(tallies: list[_Tally]) -> _Tally:
+    if len(tallies) == 1:
+        return tallies[0]
+    spellings, counts = zip(_Tally(pa.array([], pa.large_string()), np.empty(0, np.int64)), *tallies)
+    encoded = pa.concat_arrays(spellings).dictionary_encode()
+    sums = np.bincount(encoded.indices.to_numpy(), np.concatenate(counts))
+    return _Tally(encoded.dictionary, sums.astype(np.int64))
+
+
+def _by_token(tally: _Tally, lookup: ListedIds) -> tuple[dict[str, int], dict[str, str]]:
+    texts = tally.spellings.to_numpy(zero_copy_only=False).tolist()
+    tokens = lookup.tokens_of_many(tally.spellings)
+    counts: dict[str, int] = {}
+    spellings = {}
+    for token, spelling, count in zip(tokens, texts, tally.counts.tolist()):
+        if token != spelling and token not in counts and not token.lstrip("-").isdigit():
+            spellings[token] = spelling.strip()
+        counts[token] = counts.get(token, 0) + count
+    return counts, spellings
 
 
 def vector_moments(vectors: np.ndarray) -> list[list[float]]:

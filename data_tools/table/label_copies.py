@@ -34,8 +34,8 @@ class LabelCopies:
         for split, rows in chunks:
             if split == "train":
                 chosen = self._random.random_sample(len(rows.labels)) < self._share
-                numbers, ids = rows.dense[:, self._places[0]], rows.ids[:, self._places[1]]
-                self._parts.append((rows.labels[chosen], numbers[chosen], ids[chosen]))
+                numbers, ids = rows.dense[chosen][:, self._places[0]], rows.ids[chosen][:, self._places[1]]
+                self._parts.append((rows.labels[chosen], numbers, ids))
             yield split, rows
 
     def warn(self) -> None:

@@ -69,6 +69,13 @@ class Lists(NamedTuple):
         encoded = self.values.dictionary_encode("encode")
         return _python_texts(encoded.dictionary), encoded.indices.to_numpy()
 
+    def distinct(self) -> tuple[pa.Array, np.ndarray]:
+        """As `spellings`, with the texts left in Arrow."""
+        if pa.types.is_null(self.values.type):
+            return texts(self.values), np.arange(len(self.values))
+        encoded = self.values.dictionary_encode("encode")
+        return _as_strings(encoded.dictionary), encoded.indices.to_numpy()
+
     def tokens(self, keep_case: bool) -> tuple[list[str], np.ndarray]:
         """The tokens of the distinct values, and for each value the place of its token."""
         encoded = texts(self.values).dictionary_encode()
@@ -83,9 +90,11 @@ def _python_texts(values: pa.Array) -> list[str]:
     """Through NumPy, which is several times as fast as `to_pylist`."""
     if isinstance(values, pa.IntegerArray) and not values.null_count:
         return list(map(str, values.to_numpy().tolist()))
-    if values.null_count or not isinstance(values, STRINGS):
-        values = texts(values)
-    return values.to_numpy(zero_copy_only=False).tolist()
+    return _as_strings(values).to_numpy(zero_copy_only=False).tolist()
+
+
+def _as_strings(values: pa.Array) -> pa.Array:
+    return values if isinstance(values, STRINGS) and not values.null_count else texts(values)
 
 
 def _may_have_brackets(cells: pa.Array) -> bool:

@@ -4,30 +4,35 @@ from __future__ import annotations
 
 import argparse
 import re
-from dataclasses import dataclass, replace
-from typing import Iterator, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from itertools import chain, islice
 
 import numpy as np
 
-from common.base.console import warn
+from common.base.console import say, warn
 from common.base.errors import UserError
-from common.data.manifest import SPLITS
+from common.base.parallel import in_parallel
 from common.data.writer import DatasetWriter
-from data_tools.progress import Progress
+from data_tools.crew import Crew
+from data_tools.shared_writer import SharedWriter
 from data_tools.splits import Fractions
 from data_tools.summary import Summary
 from data_tools.table.clock import find_clock, warn_of_the_future
-from data_tools.table.columns import Column, Plan
+from data_tools.table.columns import Plan
 from data_tools.table.command import DEFAULT_MAX_LENGTH, DEFAULT_MIN_COUNT, with_defaults
 from data_tools.table.destinations import Destinations
 from data_tools.table.encoder import TableEncoder
+from data_tools.table.fitting import Survey
 from data_tools.table.flags import mentioned
+from data_tools.table.handover import on_first_rank
 from data_tools.table.label_copies import LabelCopies
 from data_tools.table.like import Earlier, apply_flags, open_earlier
-from data_tools.table.reader import Batch, open_by_plan, read_batches, respelled
+from data_tools.table.log import Counted, Log
+from data_tools.table.reader import open_by_plan, respelled
 from data_tools.table.roles import make_plan, role_table
-from data_tools.table.rounded import RoundedIds
 from data_tools.table.shuffle import ranked, shuffled
+from data_tools.table.tokens import empty_lookups
 from data_tools.text.bad_rows import BadRows, listed, quoted
 from data_tools.text.raw_table import RawTable
 from data_tools.text.reading import Reading
@@ -44,11 +49,11 @@ def prepare_table(args: argparse.Namespace) -> None:
         plan = earlier.encoder.plan
         tables = open_by_plan(plan, args.raw, reading)
         apply_flags(earlier.encoder, tables[0], args)
-        print(role_table(plan, f"Columns, as in {args.like}:"), flush=True)
+        say(role_table(plan, f"Columns, as in {args.like}:"))
     else:
         tables = _open_first_day(args, reading)
         plan = make_plan(tables[0], args, tables[1:])
-        print(role_table(plan), flush=True)
+        say(role_table(plan))
     files = {"valid": args.valid_file, "test": args.test_file}
     given = {split: open_by_plan(plan, [file], reading) for split, file in files.items() if file is not None}
     write_data_set(tables, given, plan, "table", BadRows(args.skip_bad_rows, BAD_ROW_ADVICE), args, earlier)
@@ -102,34 +107,51 @@ def write_data_set(
     args = with_defaults(args)
     fractions = _fractions(args, given)
     min_count = args.min_count or (earlier.manifest.encoding["min_count"] if earlier else DEFAULT_MIN_COUNT)
-    random = np.random.RandomState(args.seed)
+    random, crew = np.random.RandomState(args.seed), Crew.of(args)
+    like = earlier.manifest if earlier else None
+    open_writer = partial(SharedWriter, crew) if crew.size > 1 else DatasetWriter
 
-    with DatasetWriter(args.out, kind=kind, like=earlier.manifest if earlier else None) as writer:
-        log = _Log(tables, given, respelled(plan, Reading.of(args)), find_clock(plan, tables, args.date_order))
-        destinations, ranks = _split(log, fractions, bad_rows, random if args.shuffle else None)
-        sizes, total = destinations.sizes(), len(destinations.codes)
+    with open_writer(args.out, kind=kind, like=like) as writer:
+        sources = {"raw": tables, **given}
+        clock = find_clock(plan, tables, args.date_order)
+        log = Log(list(chain.from_iterable(sources.values())), respelled(plan, Reading.of(args)), clock, crew)
+        counted = log.count(bad_rows)
+        splitting = partial(_split, log, sources, counted, fractions, bad_rows, random if args.shuffle else None)
+        destinations, ranks = crew.first(splitting)
+        sizes = destinations.sizes()
+        del counted, splitting  # the times of all rows
 
-        training = _training(log.by_split(destinations), total)
-        if earlier:
-            encoder = earlier.encoder.extend(training, min_count)
-        else:
-            encoder = TableEncoder.fit(plan, training, sizes["train"], min_count, args.max_length or DEFAULT_MAX_LENGTH)
-        encoder.save(writer.encoding_dir)
+        surveys = crew.each(partial(_survey, log, destinations, plan, earlier))
 
+        def fit() -> TableEncoder:
+            survey = reduce(Survey.join, surveys)
+            if earlier:
+                fitted = earlier.encoder.extend(survey, min_count)
+            else:
+                fitted = TableEncoder.of_survey(plan, survey, min_count, args.max_length or DEFAULT_MAX_LENGTH)
+            fitted.save(writer.encoding_dir)
+            return fitted
+
+        encoder = crew.first(fit)
+        surveys.clear()
+        batches = log.by_split(destinations, "Encoding" if crew.size > 1 else None)  # a lone process writes as it goes
+        encoded = in_parallel(lambda part: (part[0], encoder.encode(part[1])), batches)
         copies, summary = LabelCopies(encoder, sizes["train"]), Summary(encoder.schema)
-        chunks = copies.watch((split, encoder.encode(batch)) for split, batch in log.by_split(destinations))
+        chunks = copies.watch(on_first_rank(encoded, crew, writer.scratch_dir))
         if args.shuffle:
             spans = {split: range(size) for split, size in sizes.items()}
             chunks = shuffled(chunks, encoder.schema, spans, writer.scratch_dir, random)
         elif ranks:
             chunks = ranked(chunks, encoder.schema, ranks, writer.scratch_dir)
-        summary.write(writer, chunks, total)
+        crew.first(lambda: summary.write(writer, chunks, len(destinations.codes)))
         writer.commit({"min_count": min_count})
 
-    copies.warn()
-    advice = "Bring more rows." if args.shuffle or plan.time else "If the file is sorted by its label, pass --shuffle."
-    growth = _growth(earlier.encoder, encoder) if earlier else ""
-    summary.show(args.out, [growth, bad_rows.summary()], advice if plan.labels else None)
+    if crew.rank == 0:
+        copies.warn()
+        is_ordered = not args.shuffle and not plan.time
+        advice = "If the file is sorted by its label, pass --shuffle." if is_ordered else "Bring more rows."
+        growth = _growth(earlier.encoder, encoder) if earlier else ""
+        summary.show(args.out, [growth, bad_rows.summary()], advice if plan.labels else None)
 
 
 def _fractions(args: argparse.Namespace, given: dict[str, list[RawTable]]) -> Fractions:
@@ -141,57 +163,28 @@ def _fractions(args: argparse.Namespace, given: dict[str, list[RawTable]]) -> Fr
     return fractions
 
 
-@dataclass
-class _Log:
-    """All input rows, which are read once for each pass."""
-
-    raw: list[RawTable]
-    given: dict[str, list[RawTable]]
-    plan: Plan
-    clock: Column | None
-
-    def count(self, tables: Sequence[RawTable], bad_rows: BadRows, times: list[np.ndarray]) -> tuple[int, np.ndarray]:
-        """The first pass, which reports bad rows. Counts rows, sums labels and weights, and adds to `times`."""
-        labels = self.plan.of_role("label", "weight")
-        rows, sums = 0, np.zeros(len(labels))
-        rounded = RoundedIds(self.plan)
-        for table in tables:
-            for batch in read_batches(table, self.plan, bad_rows, clock=self.clock):
-                rounded.check(table, batch)
-                rows += batch.size
-                sums += [batch.values[label.name].sum() for label in labels]
-                if self.clock:
-                    times.append(np.full(batch.size, np.nan) if batch.times is None else batch.times)
-        if not rows:
-            raise UserError(f"{tables[0].path} has no rows that can be used. {bad_rows.summary()}".rstrip())
-        return rows, sums
-
-    def by_split(self, destinations: Destinations) -> Iterator[tuple[str, Batch]]:
-        tables = [*self.raw, *(table for source in self.given.values() for table in source)]
-        done, clock = 0, self.clock if self.plan.time else None  # only the column of --time can make a row bad
-        for table in tables:
-            for batch in read_batches(table, self.plan, BadRows(skip=True), clock=clock):
-                codes = destinations.codes[done : done + batch.size]
-                done += batch.size
-                if len(codes) == batch.size:
-                    yield from ((SPLITS[code], batch.take(codes == code)) for code in np.unique(codes))
-        if done != len(destinations.codes):
-            raise UserError(f"{', '.join(str(table.path) for table in tables)} changed while it was being read.")
-
-
 def _split(
-    log: _Log, fractions: Fractions, bad_rows: BadRows, random: np.random.RandomState | None
+    log: Log,
+    sources: dict[str, list[RawTable]],
+    counted: list[Counted],
+    fractions: Fractions,
+    bad_rows: BadRows,
+    random: np.random.RandomState | None,
 ) -> tuple[Destinations, dict[str, np.ndarray] | None]:
     """Each row's split, and its place there if --time changes the order."""
-    parts: list[np.ndarray] = []
-    rows, sums = log.count(log.raw, bad_rows, parts)
+    files = iter(counted)
+    given = {name: sum(file.rows for file in islice(files, len(tables))) for name, tables in sources.items()}
+    for name, rows in given.items():
+        if not rows:
+            raise UserError(f"{sources[name][0].path} has no rows that can be used. {bad_rows.summary()}".rstrip())
+    path, sums = sources["raw"][0].path, np.sum([file.sums for file in counted[: len(sources["raw"])]], axis=0)
     for column, total in zip(log.plan.of_role("label", "weight"), sums):
         if not total and column.role == "weight":
-            raise UserError(f"--weight: {column.name} is 0 in every row of {log.raw[0].path}.")
+            raise UserError(f"--weight: {column.name} is 0 in every row of {path}.")
         if not total and column.negative is None:
-            raise UserError(f"--positive: {column.name} is never {listed(column.positive or [])} in {log.raw[0].path}.")
-    given = {split: log.count(tables, bad_rows, parts)[0] for split, tables in log.given.items()}
-    destinations, times = Destinations.in_order(rows, given, fractions), np.concatenate(parts or [np.empty(0)])
+            raise UserError(f"--positive: {column.name} is never {listed(column.positive or [])} in {path}.")
+    destinations = Destinations.in_order(given.pop("raw"), given, fractions)
+    times = np.concatenate([np.empty(0), *(part for file in counted for part in file.times)])
     if log.plan.time:
         destinations.split_by_time(times, log.plan.time)
     elif random:
@@ -202,12 +195,13 @@ def _split(
     return destinations, destinations.ranks_by_time(times) if log.plan.time else None
 
 
-def _training(batches: Iterator[tuple[str, Batch]], rows: int) -> Iterator[Batch]:
-    with Progress("Fitting", rows) as progress:
-        for split, batch in batches:
-            if split == "train":
-                yield batch
-            progress.advance(batch.size)
+def _survey(log: Log, destinations: Destinations, plan: Plan, earlier: Earlier | None) -> Survey:
+    """Of this rank's training rows."""
+    training = (batch for _, batch in log.by_split(destinations, "Fitting", only="train"))
+    if earlier:
+        return Survey(plan).read(training, earlier.encoder.lookups)
+    first_row = int(np.count_nonzero(destinations.rows_of("train")[: log.own_rows.start]))
+    return Survey(plan, destinations.sizes()["train"]).read(training, empty_lookups(plan), first_row)
 
 
 def _growth(before: TableEncoder, after: TableEncoder) -> str:

@@ -32,6 +32,12 @@ class Batch(NamedTuple):
     values: dict[str, Any]  # by column: an array of floats, or Lists
     group: Lists | None
     times: np.ndarray | None = None  # of the clock column, if one was asked for
+    position: int = 0  # about how many bytes of the file have been read
+
+    @property
+    def nbytes(self) -> int:
+        parts = [part for got in self.values.values() for part in (got if isinstance(got, Lists) else [got])]
+        return sum(part.nbytes for part in parts)
 
     def take(self, rows: np.ndarray) -> Batch:
         """The rows where a mask is true."""
@@ -39,7 +45,7 @@ class Batch(NamedTuple):
             return self
         values = {name: got.take(rows) if isinstance(got, Lists) else got[rows] for name, got in self.values.items()}
         times = None if self.times is None else self.times[rows]
-        return Batch(int(rows.sum()), values, self.group and self.group.take(rows), times)
+        return Batch(int(rows.sum()), values, self.group and self.group.take(rows), times, self.position)
 
 
 def column_names(table: RawTable) -> list[str]:
@@ -79,8 +85,10 @@ def read_batches(
 ) -> Iterator[Batch]:
     """Unless `labelled`, labels may be absent, and those that cannot be read count as 0."""
     places = find_places(table, plan, labelled, clock)
-    for cells in table.read(bad_rows, list(places.values())):
-        yield parse(plan, cells, places, bad_rows, labelled, clock)
+    yield from bad_rows.in_parallel(
+        lambda cells, tally: parse(plan, cells, places, tally, labelled, clock),
+        lambda tally: table.read(tally, list(places.values())),
+    )
 
 
 def find_places(table: RawTable, plan: Plan, labelled: bool, clock: Column | None = None) -> dict[str, int]:
@@ -166,7 +174,7 @@ def parse(
             checks.require(aligned, places[column.name], column.name, f"which is not as long as {column.history}")
     if not labelled and cells.table.is_text:
         _refuse_headers(cells, checks)
-    return Batch(len(cells), values, group, times).take(checks.good_rows(bad_rows))
+    return Batch(len(cells), values, group, times, cells.position).take(checks.good_rows(bad_rows))
 
 
 def _refuse_headers(cells: ColumnBatch, checks: RowChecks) -> None:

@@ -115,7 +115,10 @@ def _set_labels(answers: list[Column], sample: Mapping[str, pa.Array], positives
     labels = [column for column in answers if column.role == "label"]
     named = positive_values([column.name for column in labels], positives)
     for column in labels:
-        counts = Counter(filter(None, map(label_token, texts(sample[column.name]).to_pylist())))
+        counts: Counter[str] = Counter()
+        for text, count in Counter(texts(sample[column.name]).to_numpy(zero_copy_only=False).tolist()).items():
+            counts[label_token(text)] += count
+        del counts[""]
         if column.name in named:
             column.positive = named[column.name]
             others = [value for value, _ in counts.most_common() if value not in column.positive]

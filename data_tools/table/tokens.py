@@ -7,6 +7,8 @@ from itertools import repeat
 from typing import Any, Mapping, NamedTuple, Sequence, Union
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from common.data.schema import Vocabulary
 from data_tools.table.columns import TOKEN_ROLES, Column, Plan
@@ -17,6 +19,9 @@ from data_tools.vocabulary import MISSING, RESERVED, UNKNOWN
 
 # Spares most tokens the work of `value_key`, which would leave them as they are.
 _MAY_BE_RESPELLED = re.compile(r"(?i)[-+]?(0\d|\d*\.|\d+e[-+])|\+|\d{4}-\d\d-\d\d|(true|false)$")
+# Texts that `token` and `value_key` both leave as they are. Most ids are such, and Arrow tells so without the GIL.
+_PLAIN, _NOT_PLAIN = r"^[a-z0-9_]+$", r"^(0[0-9]+|nan|null|true|false)$"
+_MOST_REMEMBERED = 1 << 14  # spellings that are not a vocabulary's own
 _FIRST_CHINESE = "\u2e80"  # garbled text has only Western letters and signs, which all come before it
 
 
@@ -32,6 +37,9 @@ class ListedIds:
         self.by_key = {value_key(known): known for known in filter(_MAY_BE_RESPELLED.match, reversed(tokens))}
         self._may_be_garbled = any(not known.isascii() and max(known) < _FIRST_CHINESE for known in tokens)
         self._keep_case = keep_case
+        self._remembered: dict[str, int] = {}
+        aliases = [*self._by_spelling, *(key for key, known in self.by_key.items() if key != known)]
+        self._plain_aliases = set(filter(re.compile(_PLAIN).match, aliases))
 
     @classmethod
     def empty(cls, keep_case: bool) -> ListedIds:
@@ -45,6 +53,37 @@ class ListedIds:
     def ids(self, tokens: list[str]) -> np.ndarray:
         return np.fromiter(map(self.known.get, tokens, repeat(self.unknown)), np.int64, len(tokens))
 
+    def tokens_of_many(self, spellings: pa.Array) -> list[str]:
+        """As `tokens`."""
+        texts = spellings.to_numpy(zero_copy_only=False)
+        doubtful = self._doubtful(spellings)
+        texts[doubtful] = self.tokens(texts[doubtful].tolist())
+        return texts.tolist()
+
+    def ids_of_many(self, spellings: pa.Array) -> np.ndarray:
+        """`ids` of the `tokens` of these spellings."""
+        texts = spellings.to_numpy(zero_copy_only=False)
+        ids = self.ids(texts.tolist())
+        unlisted = np.flatnonzero(ids == self.unknown)
+        if len(unlisted):
+            doubtful = unlisted[self._doubtful(spellings.take(unlisted))]
+            ids[doubtful] = [self._remembered.get(text) or self._id(text) for text in texts[doubtful].tolist()]
+        return ids
+
+    def _doubtful(self, spellings: pa.Array) -> np.ndarray:
+        """Which spellings may not be their own token."""
+        doubtful = ~_are_plain(spellings).to_numpy(zero_copy_only=False)
+        if self._plain_aliases:
+            texts = spellings.to_numpy(zero_copy_only=False).tolist()
+            doubtful |= np.fromiter(map(self._plain_aliases.__contains__, texts), bool, len(texts))
+        return doubtful
+
+    def _id(self, text: str) -> int:
+        found = self.known.get(self._by_spelling.get(text) or self._token(text), self.unknown)
+        if len(self._remembered) < _MOST_REMEMBERED:
+            self._remembered[text] = found
+        return found
+
     def _token(self, text: str) -> str:
         plain = token(text, self._keep_case)
         if plain in self.known or len(self.known) == 1:
@@ -55,6 +94,10 @@ class ListedIds:
                 return misread
         key = value_key(plain) if _MAY_BE_RESPELLED.match(plain) else plain
         return key if key in self.known else self.by_key.get(key, plain)
+
+
+def _are_plain(spellings: pa.Array) -> pa.Array:
+    return pc.and_not(pc.match_substring_regex(spellings, _PLAIN), pc.match_substring_regex(spellings, _NOT_PLAIN))
 
 
 class HashedIds:
@@ -76,6 +119,11 @@ class HashedIds:
 
 
 Lookup = Union[ListedIds, HashedIds]
+
+
+def empty_lookups(plan: Plan) -> dict[str, Lookup]:
+    """For the columns of a table that has no vocabularies yet."""
+    return {column.name: ListedIds.empty(plan.keep_case) for column in plan.of_role(*TOKEN_ROLES)}
 
 
 class Tokens(NamedTuple):
@@ -106,13 +154,15 @@ class Tokens(NamedTuple):
 
 
 def tokenize(plan: Plan, values: Mapping[str, Any], lookups: Mapping[str, Lookup]) -> dict[str, Tokens]:
-    """The tokens of each column that has some, without padding and without the gaps in lists.
+    """The tokens of each column of `lookups`, without padding and without the gaps in lists.
 
     The columns of one history stay aligned: an event goes if its leading column is padding or all are missing.
     """
     tokens: dict[str, Tokens] = {}
     together: dict[str, list[Column]] = {}
     for column in plan.of_role(*TOKEN_ROLES):
+        if column.name not in lookups:
+            continue
         tokens[column.name] = Tokens.of(values[column.name], lookups[column.name])
         if plan.drops_gaps and column.role != "categorical":
             together.setdefault(column.history or column.name, []).append(column)

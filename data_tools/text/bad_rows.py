@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Sequence
+from typing import Callable, Iterable, Iterator, Sequence, TypeVar
 
 from common.base.errors import UserError
+from common.base.parallel import in_parallel
+
+Batch = TypeVar("Batch")
+Result = TypeVar("Result")
 
 EXAMPLES_KEPT = 5
 
@@ -37,6 +41,30 @@ class BadRows:
         self.count += 1
         if len(self.examples) < EXAMPLES_KEPT:
             self.examples.append(message)
+
+    def fresh(self) -> BadRows:
+        return BadRows(self.skip, self.advice)
+
+    def absorb(self, later: BadRows) -> None:
+        self.count += later.count
+        self.examples += later.examples[: EXAMPLES_KEPT - len(self.examples)]
+
+    def in_parallel(
+        self, work: Callable[[Batch, BadRows], Result], read: Callable[[BadRows], Iterable[Batch]]
+    ) -> Iterator[Result]:
+        """`work` on each batch of `read`, on all cores. The bad rows of both count here in order, batch by batch."""
+        unread = self.fresh()
+
+        def with_own_tally() -> Iterator[tuple[Batch, BadRows]]:
+            for batch in read(unread):
+                tally = replace(unread)
+                unread.count, unread.examples = 0, []
+                yield batch, tally
+
+        for result, tally in in_parallel(lambda pair: (work(*pair), pair[1]), with_own_tally()):
+            self.absorb(tally)
+            yield result
+        self.absorb(unread)
 
     def summary(self) -> str:
         """What was skipped; empty if nothing was."""

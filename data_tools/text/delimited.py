@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from common.base.parallel import in_parallel
 from data_tools.ahead import ahead
 from data_tools.text.bad_rows import BadRows
 from data_tools.text.canonical import plain
@@ -46,7 +47,7 @@ class TextTable(RawTable):
 
     def read(self, bad_rows: BadRows, places: Sequence[int] | None = None) -> Iterator[ColumnBatch]:
         places = self._places(places)
-        for block, parsed in ahead(self._parse_blocks(self._first_line, places)):
+        for block, parsed in self._parse_blocks(self._first_line, places):
             if isinstance(parsed, RaggedRows):
                 cells = self._even_rows(parsed, block, bad_rows)
                 arrays, lines = {place: cells.column(place) for place in places}, cells.lines
@@ -56,21 +57,26 @@ class TextTable(RawTable):
                 yield ColumnBatch(self, arrays, lines, block.position)
 
     def batches(self, bad_rows: BadRows, from_line: int = 1, places: Sequence[int] | None = None) -> Iterator[Cells]:
-        for block, rows in ahead(self._parse_blocks(max(from_line, self._first_line), places=None)):
+        for block, rows in self._parse_blocks(max(from_line, self._first_line), places=None):
             assert isinstance(rows, RaggedRows)
             yield self._even_rows(rows, block, bad_rows)
 
     def _parse_blocks(self, line: int, places: list[int] | None) -> Iterator[tuple[Block, list[pa.Array] | RaggedRows]]:
         """Arrow's columns where there are `places` and it can give them, and else the splitter's rows."""
+
+        def parse_alone(block: Block) -> tuple[Block, list[pa.Array] | RaggedRows | None]:
+            """As if the block began with a row. Irregular quotes are left to be judged in order."""
+            columns = None if places is None else self._arrow_columns(block.data, places or [0])
+            if columns or b'"' in block.data:
+                return block, columns
+            return block, self._split(block.data, block.line, final=False)
+
         rest = b""
-        for block in ahead(self._blocks_from(line)):
-            columns = None if rest or places is None else self._arrow_columns(block.data, places or [0])
-            if columns:
-                yield block, columns
-            else:
-                rows = self._split(rest + block.data, line if rest else block.line, final=False)
-                line, rest = rows.next_line, rows.rest
-                yield block, rows
+        for block, parsed in in_parallel(parse_alone, ahead(self._blocks_from(line))):
+            if rest or parsed is None:
+                parsed = self._split(rest + block.data, line if rest else block.line, final=False)
+                line, rest = parsed.next_line, parsed.rest
+            yield block, parsed
         if rest:
             yield block, self._split(rest, line, final=True)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bz2
 import codecs
 import gzip
+import io
 import lzma
 import math
 import zlib
@@ -111,9 +112,12 @@ def read_blocks(path: Path, encoding: str | None = None) -> Iterator[Block]:
 
 
 def read_lines(path: Path, encoding: str | None = None) -> Iterator[tuple[int, str]]:
-    """Each line that is not blank, with its number."""
+    """Each line that is not blank, with its number. Most callers want only the first few."""
     for block in read_blocks(path, encoding):
-        yield from block.lines()
+        for number, data in enumerate(io.BytesIO(block.data), block.line):
+            line = data[:-1].decode()
+            if line.strip():
+                yield number, line
 
 
 def _read_text(path: Path, encoding: str) -> Iterator[tuple[str, int]]:

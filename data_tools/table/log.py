@@ -1,0 +1,100 @@
+"""All input rows of a table, for the passes over them. Each rank reads its own files, and on all of its cores."""
+
+from __future__ import annotations
+
+from typing import Iterator, NamedTuple, Sequence
+
+import numpy as np
+
+from common.base.errors import UserError
+from common.base.progress import Progress
+from common.data.manifest import SPLITS
+from data_tools.crew import Crew
+from data_tools.table.columns import Column, Plan
+from data_tools.table.destinations import Destinations
+from data_tools.table.reader import Batch, read_batches
+from data_tools.table.rounded import RoundedIds
+from data_tools.text.bad_rows import BadRows
+from data_tools.text.raw_table import RawTable
+
+KEPT_BYTES = 96 << 20  # an input whose rows take no more is parsed only once
+
+
+class Counted(NamedTuple):
+    """What the first pass finds in one file."""
+
+    rows: int
+    sums: np.ndarray  # of each label and weight
+    times: list[np.ndarray]
+    bad_rows: BadRows
+
+
+class Log:
+    def __init__(self, tables: Sequence[RawTable], plan: Plan, clock: Column | None, crew: Crew) -> None:
+        self.plan, self.clock = plan, clock
+        self._tables, self._crew, self._sizes = tables, crew, [table.size for table in tables]
+        self._own = crew.own_files(self._sizes)
+        self._starts = [0]  # each file's first row, then the row count
+        self._kept: dict[int, list[Batch]] = {}
+        self._room = KEPT_BYTES if sum(self._sizes) < KEPT_BYTES else -1
+
+    @property
+    def own_rows(self) -> range:
+        return range(self._starts[self._own.start], self._starts[self._own.stop])
+
+    def count(self, bad_rows: BadRows) -> list[Counted]:
+        """The first pass, which reports bad rows."""
+        labels, rounded = self.plan.of_role("label", "weight"), RoundedIds(self.plan)
+
+        def count_file(number: int, progress: Progress) -> Counted:
+            table, own_bad_rows = self._tables[number], bad_rows.fresh()
+            rows, sums, times, bytes_before = 0, np.zeros(len(labels)), [], progress.done
+            for batch in read_batches(table, self.plan, own_bad_rows, clock=self.clock):
+                rounded.check(table, batch)
+                rows += batch.size
+                sums += [batch.values[label.name].sum() for label in labels]
+                if self.clock:
+                    times.append(np.full(batch.size, np.nan) if batch.times is None else batch.times)
+                self._keep(number, batch)
+                progress.reach(bytes_before + batch.position)
+            return Counted(rows, sums, times, own_bad_rows)
+
+        files = self._crew.each_file(self._sizes, "Checking", count_file)
+        for file in files:
+            bad_rows.absorb(file.bad_rows)
+            self._starts.append(self._starts[-1] + file.rows)
+        return files
+
+    def by_split(
+        self, destinations: Destinations, step: str | None, only: str | None = None
+    ) -> Iterator[tuple[str, Batch]]:
+        """This rank's rows, or those of `only` one split. Without a `step`, no progress is shown."""
+        wanted = [SPLITS.index(only)] if only else range(len(SPLITS))
+        with self._crew.progress(step, len(self.own_rows)) as progress:
+            for number in self._own:
+                codes = destinations.codes[self._starts[number] : self._starts[number + 1]]
+                if only and wanted[0] not in codes:
+                    progress.advance(len(codes))
+                    continue
+                for batch, own_codes in self._beside(number, codes):
+                    for code in np.intersect1d(own_codes, wanted):
+                        yield SPLITS[code], batch.take(own_codes == code)
+                    progress.advance(batch.size)
+
+    def _beside(self, number: int, codes: np.ndarray) -> Iterator[tuple[Batch, np.ndarray]]:
+        table, done = self._tables[number], 0
+        clock = self.clock if self.plan.time else None  # only the column of --time can make a row bad
+        for batch in self._kept.get(number) or read_batches(table, self.plan, BadRows(skip=True), clock=clock):
+            done += batch.size
+            if done > len(codes):
+                break
+            yield batch, codes[done - batch.size : done]
+        if done != len(codes):
+            raise UserError(f"{table.path} changed while it was being read.")
+
+    def _keep(self, number: int, batch: Batch) -> None:
+        if self._room >= 0:
+            self._room -= batch.nbytes
+            self._kept.setdefault(number, []).append(batch)
+        if self._room < 0:
+            self._kept.clear()
