@@ -46,6 +46,7 @@ class LookupGroup:
         self.unmerged_addresses: list[tf.Tensor] = []  # see `merging`
         self.has_timestamp = False
         self.exchanges = 0
+        self.gradient_exchanges: list[tf.Operation] = []
         self._is_training = is_training
         self._wants_held = False
         self._expands = ConfigInitializer.get_instance().use_dynamic_expansion
@@ -172,7 +173,9 @@ class LookupGroup:
                 summed /= engine.ranks.size
             return summed
 
-        return collective_op(send, [gradient], [(tf.float32, self._rows_shape)], "exchange_gradients")[0]
+        (summed,) = collective_op(send, [gradient], [(tf.float32, self._rows_shape)], "exchange_gradients")
+        self.gradient_exchanges.append(summed.op)
+        return summed
 
 
 def _check_room_for_no_key(table: SparseEmbedding, plan: KeyPlan, send_count: int) -> None:

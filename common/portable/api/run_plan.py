@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any, Mapping, NamedTuple
 
 from common.base.tf_compat import tf
@@ -72,9 +73,7 @@ def _plan(state: GraphState, fetched: list[Any], fed: set[int], on_npu: bool) ->
             device_graph.check_control_flow(state, on_device)
         if active and active[0] is state.training and state.started:
             update_queues.check_all_updated(state, needed)
-    exchanges = {group.op for channel in active for group in channel.groups.values()}
-    # Key exchanges first: that is where a rank without a batch tells the others.
-    collectives = sorted((op for op in state.collectives if op in needed), key=lambda op: op not in exchanges)
+    collectives = _in_order([op for op in state.collectives if op in needed], active)
     return RunPlan(
         channel=active[0] if active else None,
         steps=max((steps for op, steps in state.loops.items() if op in needed), default=1),
@@ -82,6 +81,19 @@ def _plan(state: GraphState, fetched: list[Any], fed: set[int], on_npu: bool) ->
         collectives=collectives,
         openers=open_in_order(state, collectives) if collectives else [],
     )
+
+
+def _in_order(collectives: list[tf.Operation], active: list[Channel]) -> list[tf.Operation]:
+    """As they were made, but key exchanges first: that is where a rank without a batch tells the others.
+
+    Neighbouring exchanges of gradients go by table. `tf.gradients` makes them in an order that follows the graph's
+    shape, which may differ from rank to rank.
+    """
+    groups = [group for channel in active for group in channel.groups.values()]
+    of_keys = {group.op for group in groups}
+    tables = {op: group.table.table_name for group in groups for op in group.gradient_exchanges}
+    runs = itertools.groupby(sorted(collectives, key=lambda op: op not in of_keys), key=lambda op: op in tables)
+    return [op for _, run in runs for op in sorted(run, key=lambda op: tables.get(op, ""))]
 
 
 def _restarting_ops(channel: Channel) -> list[tf.Operation]:
