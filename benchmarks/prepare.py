@@ -1,97 +1,93 @@
-"""How fast `mxzoo prepare criteo` is beside `pandas.read_csv`, and how its time and memory grow with the rows.
+"""How fast `mxzoo prepare` is beside `pandas.read_csv`, on one thread and on all cores, and whether its memory is flat.
 
-    python -m benchmarks.prepare [--rows N] [--repeats R] [--raw FILE]
+    python -m benchmarks.prepare [--rows N] [--repeats R] [--raw FILE] [--only criteo|table]
 
-Each measurement is a process of its own, start-up included. The two programs take turns, so that a busy machine slows
-both. The longer file is the shorter one ten times over, which keeps the vocabulary the same.
+Each measurement is a process of its own, start-up included. The programs take turns, so that a busy machine slows all
+of them. `prepare criteo` also reads a file that is the N rows ten times over, which keeps the vocabulary the same.
+`prepare table` reads the N rows as a table that it knows nothing about.
 """
 
 from __future__ import annotations
 
 import argparse
-import os
 import shutil
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Callable
+
+from benchmarks.harness import cpu_model
+from benchmarks.processes import MXZOO, Cost, measure, median, print_costs, time_ratio
+from common.base.machine import usable_cores
 
 GROWTH = 10
-PREPARE = [sys.executable, "-m", "data_tools.cli"]
 LOAD = [sys.executable, "-c", "import sys, pandas; pandas.read_csv(sys.argv[1], sep='\\t', header=None)"]
+FLAGS = {"criteo": [], "table": ["--label=c1"]}
 
 
-class Cost(NamedTuple):
-    seconds: float
-    cpu_seconds: float
-    megabytes: float
-
-
-def measure(command: list[str]) -> Cost:
-    with tempfile.TemporaryFile() as log:
-        started = time.perf_counter()
-        process = subprocess.Popen(command, stdout=log, stderr=log)
-        _, process.returncode, usage = os.wait4(process.pid, 0)  # this child's own peak memory
-        seconds = time.perf_counter() - started
-        if process.returncode:
-            log.seek(0)
-            sys.exit(f"{' '.join(command)} failed:\n{log.read().decode(errors='replace')}")
-    return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
-
-
-def prepare(raw: Path, folder: Path) -> Cost:
-    cost = measure([*PREPARE, "criteo", str(raw), "--out", str(folder / "prepared")])
+def prepare(kind: str, raw: Path, folder: Path, threads: int) -> Cost:
+    command = [*MXZOO, "prepare", kind, str(raw), *FLAGS[kind], f"--out={folder / 'prepared'}"]
+    cost = measure(command, {"MXZOO_THREADS": str(threads)})
     shutil.rmtree(folder / "prepared")
     return cost
 
 
-def report(name: str, costs: list[Cost]) -> Cost:
-    median = Cost(*map(statistics.median, zip(*costs)))
-    print(f"| {name} | {median.seconds:.2f} | {median.cpu_seconds:.2f} | {median.megabytes:.0f} |")
-    return median
+def compare(kind: str, raw: Path, size: str, folder: Path, repeats: int) -> Cost:
+    """Returns the median cost on all cores."""
+    cores = usable_cores()
+    programs: list[Callable[[], Cost]] = [
+        partial(prepare, kind, raw, folder, cores),
+        partial(prepare, kind, raw, folder, 1),
+        partial(measure, [*LOAD, str(raw)]),
+    ]
+    ours, one_thread, pandas = zip(*([program() for program in programs] for _ in range(repeats)))
+    name = f"prepare {kind}, {size}"
+    print_costs({f"{name}, all cores": ours, f"{name}, 1 thread": one_thread, f"pandas.read_csv, {size}": pandas})
+    print(f"Speed against pandas: {time_ratio(pandas, ours)}.")
+    print(f"Speed of {cores} threads against 1: {time_ratio(one_thread, ours)}.\n", flush=True)
+    return median(ours)
+
+
+def generated(rows: int, folder: Path) -> Path:
+    raw = folder / f"{rows}.txt"
+    measure([*MXZOO, "prepare", "synthetic", f"--rows={rows}", f"--raw-out={raw}", f"--out={folder / 'made'}"])
+    shutil.rmtree(folder / "made")
+    return raw
+
+
+def repeated(short: Path, folder: Path) -> Path:
+    long = folder / f"long{short.suffix}"
+    with long.open("wb") as target:
+        for _ in range(GROWTH):
+            with short.open("rb") as source:
+                shutil.copyfileobj(source, target)
+    return long
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rows", type=int, default=1_000_000, help="rows to generate (default: %(default)s)")
-    parser.add_argument("--repeats", type=int, default=3, help="default: %(default)s")
+    parser.add_argument("--repeats", type=int, default=2, help="default: %(default)s")
     parser.add_argument("--raw", type=Path, help="use this file of Criteo's own format, plain or gzip, instead")
+    parser.add_argument("--only", choices=list(FLAGS))
     args = parser.parse_args()
 
+    print(f"{cpu_model()}. N: {args.raw or f'{args.rows:,} generated rows'}. Medians of {args.repeats} runs.\n")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        short = args.raw or folder / "short.txt"
-        if not args.raw:
-            measure([*PREPARE, "synthetic", f"--rows={args.rows}", f"--raw-out={short}", f"--out={folder / 'made'}"])
-        long = folder / f"long{short.suffix}"
-        with long.open("wb") as target:
-            for _ in range(GROWTH):
-                with short.open("rb") as source:
-                    shutil.copyfileobj(source, target)
-        prepare(short, folder)  # compiles the kernels, which happens once for each installation
-        rounds = [
-            [cost for raw in (short, long) for cost in (prepare(raw, folder), measure([*LOAD, str(raw)]))]
-            for _ in range(args.repeats)
-        ]
-
-    print(f"N: {args.raw or f'{args.rows:,} generated rows'}. Medians of {args.repeats} runs.\n")
-    print("| | seconds | CPU seconds | peak MB |\n|---|---|---|---|")
-    sizes = ("N", f"{GROWTH} N")
-    names = [f"{program}, {size}" for size in sizes for program in ("prepare criteo", "pandas.read_csv")]
-    small, _, large, _ = (report(name, list(costs)) for name, costs in zip(names, zip(*rounds)))
-    print()
-    for size, ours in zip(sizes, (0, 2)):
-        ratios = sorted(costs[ours + 1].seconds / costs[ours].seconds for costs in rounds)
-        print(
-            f"Speed against pandas at {size}: {statistics.median(ratios):.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})."
-        )
-    print(
-        f"At {GROWTH} times the rows: {large.seconds / small.seconds:.1f}x the time, "
-        f"{large.megabytes / small.megabytes:.2f}x the memory."
-    )
+        tiny, short = generated(3000, folder), args.raw or generated(args.rows, folder)
+        for kind in [args.only] if args.only else FLAGS:
+            prepare(kind, tiny, folder, 1)  # compiles the kernels, which happens once for each installation
+        if args.only != "table":
+            small = prepare("criteo", short, folder, usable_cores())
+            large = compare("criteo", repeated(short, folder), f"{GROWTH} N", folder, args.repeats)
+            print(
+                f"At N it takes {small.seconds:.2f} seconds and {small.megabytes:.0f} MB. {GROWTH} times the rows take "
+                f"{large.seconds / small.seconds:.1f}x the time, {large.megabytes / small.megabytes:.2f}x the memory.\n"
+            )
+        if args.only != "criteo":
+            compare("table", short, "N", folder, args.repeats)
 
 
 if __name__ == "__main__":

@@ -60,7 +60,10 @@ def run(args: argparse.Namespace) -> int | None:
                 print("interrupted; run the same command again", file=sys.stderr)
             return status
     with loading_libraries():
+        from common.portable.engine.memory import keep_freed_memory
+
         importlib.import_module("data_tools.encoders")
+    keep_freed_memory()  # every batch's buffers would be faulted in afresh
     commands()[args.dataset].run(args)
     return None
 

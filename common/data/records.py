@@ -75,7 +75,8 @@ class Layout:
 
     def encode(self, rows: Rows) -> bytes:
         """One framed record; with `dense_ids`, one for each row."""
-        labels, ids = rows.labels.astype(np.float32 if self.schema.float_labels else np.int64), rows.ids + self.id_shift
+        labels = rows.labels.astype(np.float32 if self.schema.float_labels else np.int64)
+        ids = rows.ids + self.id_shift if self.id_shift else rows.ids.astype(np.int64, copy=False)
         lists = [labels, *np.split(ids, [self.dense_ids], axis=1)] if self.dense_ids else [labels, rows.dense, ids]
         if self.schema.group is not None:
             lists.append(rows.group[:, None])

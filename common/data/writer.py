@@ -27,6 +27,7 @@ ROWS_PER_FILE = 1000 * fmt.ROWS_PER_RECORD
 BYTES_PER_FILE = 256 << 20
 
 _JOB_VERSION = 1
+_BYTES_PER_WRITE = 1 << 20
 
 
 class DatasetWriter:
@@ -232,6 +233,7 @@ class _SplitStream:
         self._record = allocate_rows(self.layout.schema, fmt.ROWS_PER_RECORD)
         self._record_rows = self._file_rows = self._file_bytes = 0
         self._encoding: deque[tuple[int, Future[bytes]]] = deque()
+        self._unwritten: list[bytes] = []
         self._digest = xxhash.xxh3_64()
         self.rows = sum(part.rows for part in self.finished)
 
@@ -264,15 +266,15 @@ class _SplitStream:
             yield from self._append(len(rows.labels), self.layout.encode(rows))
         elif len(rows.labels):
             self._encoding.append((len(rows.labels), self.encoders.submit(self.layout.encode, rows)))
-            self._record = allocate_rows(self.layout.schema, fmt.ROWS_PER_RECORD)
+            self._record = Rows(*map(np.empty_like, self._record))
         while len(self._encoding) > leaving:
             count, record = self._encoding.popleft()
             yield from self._append(count, record.result())
 
     def _append(self, rows: int, record: bytes) -> Iterator[None]:
-        if not self._file_rows:
-            self.directory.mkdir(exist_ok=True)
-        append(self._path, record)
+        self._unwritten.append(record)
+        if sum(map(len, self._unwritten)) >= _BYTES_PER_WRITE:
+            self._write_out()
         self._digest.update(record)
         self._file_rows += rows
         self._file_bytes += len(record)
@@ -280,7 +282,13 @@ class _SplitStream:
             self._finish_file()
             yield
 
+    def _write_out(self) -> None:
+        self.directory.mkdir(exist_ok=True)
+        append(self._path, *self._unwritten)
+        self._unwritten.clear()
+
     def _finish_file(self) -> None:
+        self._write_out()
         sync(self._path)
         self.finished.append(PartFile(self._path.name, self._file_rows, self._file_bytes, self._digest.hexdigest()))
         self._file_rows = self._file_bytes = 0

@@ -6,6 +6,7 @@ from typing import Sequence
 
 import numpy as np
 
+from common.base.jit import kernel
 from common.data.schema import Feature, Rows, Schema, Vocabulary
 from data_tools.criteo.bins import EQUAL_BINS, LOG_BINS, equal_bins, log_bins
 from data_tools.criteo.fitted import Fitted
@@ -49,10 +50,20 @@ class OneHotEncoder:
 
     def encode(self, raw: np.ndarray) -> Rows:
         fitted, counts = self._fitted, raw["counts"].copy()
+        bins = equal_bins(counts, fitted.lowest, fitted.highest) if self._reference else log_bins(counts)
+        numbers = fitted.category_ids(raw)
         ids = np.empty((len(raw), len(self._offsets)), np.int64)
-        ids[:, :NUM_COUNTS] = equal_bins(counts, fitted.lowest, fitted.highest) if self._reference else log_bins(counts)
-        numbers = ids[:, NUM_COUNTS:] = fitted.category_ids(raw)
-        ids += self._offsets
+        _place(np.ascontiguousarray(bins, np.int64), numbers, self._offsets, ids)
         if fitted.added:
             ids[:, NUM_COUNTS:] = self._ids[numbers + self._starts]
         return stored_rows(raw, ids)
+
+
+@kernel
+def _place(bins: np.ndarray, numbers: np.ndarray, offsets: np.ndarray, ids: np.ndarray) -> None:
+    """NumPy is slow on rows this short."""
+    for row in range(len(ids)):
+        for j in range(NUM_COUNTS):
+            ids[row, j] = offsets[j] + bins[row, j]
+        for j in range(NUM_CATEGORIES):
+            ids[row, NUM_COUNTS + j] = offsets[NUM_COUNTS + j] + numbers[row, j]

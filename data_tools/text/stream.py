@@ -92,9 +92,9 @@ def read_blocks(path: Path, encoding: str | None = None) -> Iterator[Block]:
     line, rest = 1, b""
     for text, position in _read_text(path, encoding):
         try:
-            chunk = text.encode()
+            chunk = text if isinstance(text, bytes) else text.encode()
         except UnicodeEncodeError as error:
-            line += len((rest + text[: error.start].encode() + b"?").splitlines()) - 1
+            line += len((rest + error.object[: error.start].encode() + b"?").splitlines()) - 1
             raise UserError(f"{path}, line {line}: the text is not valid {encoding}. {ENCODING_ADVICE}") from None
         unterminated = not chunk and not rest.endswith(b"\r")
         if rest and not chunk:
@@ -120,12 +120,16 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[tuple[int, s
                 yield number, line
 
 
-def _read_text(path: Path, encoding: str) -> Iterator[tuple[str, int]]:
-    """Pieces of text, and an empty one at the end, each with how many bytes of the file have been read."""
+def _read_text(path: Path, encoding: str) -> Iterator[tuple[str | bytes, int]]:
+    """Pieces of text, and an empty one at the end, each with how many bytes of the file have been read.
+
+    ASCII in a UTF-8 file stays bytes, as decoding and encoding it would only copy it twice, and under the GIL.
+    """
     decoder = codecs.getincrementaldecoder(encoding)("mxzoo.undecoded")
     with _open(path) as (stream, file):
         for chunk in iter(lambda: stream.read(BLOCK_BYTES), b""):
-            text = decoder.decode(chunk)
+            is_ready = encoding == "utf-8" and not decoder.getstate()[0] and chunk.isascii()
+            text = chunk if is_ready else decoder.decode(chunk)
             if text:
                 yield text, file.tell()
         yield decoder.decode(b"", True), file.tell()
