@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from common.data.schema import Vocabulary
 from data_tools.table.columns import TOKEN_ROLES, Column, Plan
 from data_tools.table.lists import Lists
+from data_tools.table.text_index import TextIndex
 from data_tools.text.released import garbled
 from data_tools.values import token, value_key
 from data_tools.vocabulary import MISSING, RESERVED, UNKNOWN
@@ -37,6 +38,7 @@ class ListedIds:
         self.by_key = {value_key(known): known for known in filter(_MAY_BE_RESPELLED.match, reversed(tokens))}
         self._may_be_garbled = any(not known.isascii() and max(known) < _FIRST_CHINESE for known in tokens)
         self._keep_case = keep_case
+        self._index: tuple[TextIndex, np.ndarray] | None = None
         self._remembered: dict[str, int] = {}
         aliases = [*self._by_spelling, *(key for key, known in self.by_key.items() if key != known)]
         self._plain_aliases = set(filter(re.compile(_PLAIN).match, aliases))
@@ -62,12 +64,16 @@ class ListedIds:
 
     def ids_of_many(self, spellings: pa.Array) -> np.ndarray:
         """`ids` of the `tokens` of these spellings."""
-        texts = spellings.to_numpy(zero_copy_only=False)
-        ids = self.ids(texts.tolist())
+        if self._index is None:  # on first need, as a request of a few rows never has it
+            listed = np.array([*self.known.values(), self.unknown])  # ABSENT picks the last
+            self._index = TextIndex(pa.array(list(self.known), pa.large_string())), listed
+        index, listed = self._index
+        ids = listed[index.find(spellings)]
         unlisted = np.flatnonzero(ids == self.unknown)
         if len(unlisted):
             doubtful = unlisted[self._doubtful(spellings.take(unlisted))]
-            ids[doubtful] = [self._remembered.get(text) or self._id(text) for text in texts[doubtful].tolist()]
+            texts = spellings.take(doubtful).to_numpy(zero_copy_only=False).tolist()
+            ids[doubtful] = [self._remembered.get(text) or self._id(text) for text in texts]
         return ids
 
     def _doubtful(self, spellings: pa.Array) -> np.ndarray:

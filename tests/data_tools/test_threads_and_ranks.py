@@ -17,6 +17,7 @@ from common.base.parallel import in_parallel
 from common.launch import start_ranks
 from data_tools import cli
 from data_tools.criteo.encoder import OneHotEncoder
+from data_tools.table.text_index import ABSENT, TextIndex
 from data_tools.table.tokens import ListedIds
 from tests.data_tools import crew_jobs
 from tests.data_tools.crew_jobs import FULL_DISK, KILLED, shrink
@@ -163,3 +164,9 @@ def test_values_in_bulk_get_the_tokens_and_ids_of_one_at_a_time(known, keep_case
     assert lookup.tokens_of_many(pa.array(SPELLINGS)) == lookup.tokens(SPELLINGS)
     for _ in range(2):  # the second time from memory
         assert lookup.ids_of_many(pa.array(SPELLINGS)).tolist() == lookup.ids(lookup.tokens(SPELLINGS)).tolist()
+
+
+@given(st.lists(st.text("abé", max_size=4), unique=True, min_size=1), st.lists(st.text("abé", max_size=4), min_size=2))
+def test_the_index_of_texts_finds_what_a_list_does(listed, wanted):
+    places = TextIndex(pa.array(listed)).find(pa.array(wanted)[1:])
+    assert places.tolist() == [listed.index(text) if text in listed else ABSENT for text in wanted[1:]]
