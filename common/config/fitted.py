@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Mapping, NamedTuple
+from typing import Any, Callable, Mapping, NamedTuple
 
+from common.base.errors import UserError
 from common.config.settings import Settings
 from common.modeling.recipe import Preset, Recipe
 
@@ -15,6 +16,25 @@ _LONGEST_GAP = 500  # steps between validations, in a long epoch
 _NO_SCHEDULE = {"warmup_samples": 0, "decay_start_samples": 0, "decay_samples": 0}
 # What is fitted again for the data of a run that continues another.
 LENGTH = ("epochs", "eval_every", "holdout_rows", "early_stopping", "plateau_factor", "plateau_patience", "decay_share")
+
+
+class Family(NamedTuple):
+    """Models that are trained alike. Rates are of the dense weights, then of the tables."""
+
+    rates: tuple[float, float]
+    published_rates: tuple[float, float]  # for the published network, which is wider
+    prior: Callable[[int], float]  # from the fields, to the L2 on the loss that is summed over all rows
+    most_l2: float
+
+
+# The more easily dense weights make up for small rows, the more L2 it takes to keep rare ids quiet.
+FAMILIES = {
+    "linear": Family((0.01, 0.01), (0.01, 0.01), lambda fields: 0.75 * fields, 0.00025),
+    "factorized": Family((0.02, 0.003), (0.01, 0.002), lambda fields: 0.075 * fields * (fields + 9), 0.001),
+    "products": Family((0.004, 0.002), (0.001, 0.001), lambda _: 300, 0.003),
+    "network": Family((0.004, 0.001), (0.001, 0.001), lambda _: 300, 0.02),
+    "normalized": Family((0.004, 0.001), (0.001, 0.001), lambda _: 3000, 0.05),
+}
 
 
 class Shape(NamedTuple):
@@ -76,7 +96,8 @@ def _length(shape: Shape, global_batch: int, chosen: Mapping[str, Any]) -> dict[
     )
     return {
         **plain,
-        "epochs": max(math.ceil(10 * steps_of_patience / epoch), 3),
+        "epochs": max(math.ceil(4 * steps_of_patience / epoch), 3),
+        "decay_share": 0.4,  # for a run that is still gaining by then
         "holdout_rows": spare,
         "eval_every": every,
         "early_stopping": patience,
@@ -92,19 +113,15 @@ def _set_epochs(epoch: int) -> int:
 
 
 def _optimization(recipe: Recipe, shape: Shape, is_small: bool) -> dict[str, Any]:
-    """L2 is a prior, which the fields of a logit share. It is the same whatever the rows, so their mean has less."""
-    rate, table_l2 = 0.002 if is_small else 0.001, min(3 * shape.fields / shape.rows, 0.001)
-    if _is_linear(recipe):  # which cannot make up for small rows with large dense weights, as a network does
-        rate, table_l2 = 0.01, table_l2 / 4
+    if recipe.family not in FAMILIES:
+        raise UserError(f"{recipe.name}: a recipe's family is one of {', '.join(FAMILIES)}, got {recipe.family!r}")
+    family = FAMILIES[recipe.family]
+    table_l2 = min(family.prior(shape.fields) / shape.rows, family.most_l2)
+    rates = family.rates if is_small else family.published_rates
     return {
         "optimizer": "adam",
-        "learning_rate": rate,
-        "sparse_learning_rate": rate,
+        "learning_rate": rates[0],
+        "sparse_learning_rate": rates[1],
         "table_l2": float(f"{table_l2:.2g}"),
         "average_decay": 0.99,
     }
-
-
-def _is_linear(recipe: Recipe) -> bool:
-    """Such a model has no width or depth to set."""
-    return all(isinstance(value, (str, bool)) for value in recipe.model_cfg.values())

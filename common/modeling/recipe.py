@@ -66,6 +66,7 @@ class Recipe:
     by_optimizer: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # settings that go with an optimizer
     table_sizes: TableSizes = field(default_factory=TableSizes)
     needs: str = "a label"  # what the data must have beside a categorical feature, as `mxzoo models` lists it
+    family: str = "network"  # picks the rates and L2 of the preset `auto`: a key of common.config.fitted.FAMILIES
 
 
 __getattr__ = moved_names(__name__, model_names="common.modeling.catalog", load_recipe="common.modeling.catalog")

@@ -103,7 +103,10 @@ def test_fibinet(bilinear):
 
 @pytest.mark.parametrize(("training", "hidden_units"), [(False, [5]), (True, [])])
 def test_afn(training, hidden_units):
-    scorer = Scorer("afn", training=training, emb_dim=3, neurons=4, afn_units=[6], hidden_units=hidden_units)
+    centre = 1.0 if hidden_units else 0.0
+    scorer = Scorer(
+        "afn", training=training, emb_dim=3, emb_centre=centre, neurons=4, afn_units=[6], hidden_units=hidden_units
+    )
     w = scorer.weights
 
     def batch_norm(name, x):
@@ -113,7 +116,7 @@ def test_afn(training, hidden_units):
         scale = w[f"{name}/gamma"] / np.sqrt(variance + 1e-3)
         return (x - mean[:, None]) * scale[:, None] + w[f"{name}/beta"][:, None]
 
-    sizes = np.maximum(np.abs([vectors(w["embeddings"], row) for row in ROWS]), 1e-4)
+    sizes = np.maximum(np.abs([centre + vectors(w["embeddings"], row) for row in ROWS]), 1e-4)
     factors = np.exp(batch_norm("log_norm", np.log(sizes)))
     products = np.stack([np.prod(factors ** powers[:, None], axis=1) for powers in w["powers/kernel"].T], axis=1)
     expected = []

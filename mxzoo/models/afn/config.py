@@ -8,6 +8,7 @@ model_cfg = mz.EasyDict(
     numeric="bins",  # how numbers are read: bins, floats or both
     emb_dim=10,
     emb_stddev=0.01,
+    emb_centre=0.0,  # added to the neurons' vectors; at 1, a vector that L2 has shrunk leaves a product as it is
     neurons=1000,  # each is one product of the fields
     afn_units=[400, 400, 400],  # the MLP over the neurons
     afn_dropout=0.0,
@@ -22,6 +23,7 @@ _bars = mz.Preset.like_bars(
 recipe = mz.Recipe(
     name="afn",
     model_cfg=model_cfg,
+    family="normalized",
     settings={
         "batch_size": 4096,
         "epochs": 1,
@@ -34,8 +36,10 @@ recipe = mz.Recipe(
                 "numeric": "both",
                 "emb_dim": 8,
                 "emb_stddev": 0.001,
-                "neurons": 16,
+                "emb_centre": 1.0,
+                "neurons": 8,
                 "afn_units": [16],
+                "afn_dropout": 0.2,
                 "hidden_units": [64, 32],
                 "dropout": 0.2,
             },

@@ -15,7 +15,7 @@ def afn(
     net: mz.Network, cfg: mz.EasyDict, fields: tf.Tensor, deep_fields: tf.Tensor | None, dense: tf.Tensor | None
 ) -> tf.Tensor:
     """Fields [batch, fields, emb_dim] for the neurons and for any plain MLP, and any floats, to logits [batch, 1]."""
-    neurons = _logarithmic_neurons(net, fields, cfg.neurons)
+    neurons = _logarithmic_neurons(net, fields + cfg.emb_centre, cfg.neurons)
     hidden = net.mlp("afn", layers.join(layers.flatten(neurons), dense), cfg.afn_units, cfg.afn_dropout)
     deep = None
     if deep_fields is not None:

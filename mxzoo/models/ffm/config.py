@@ -15,6 +15,7 @@ _bars = mz.Preset.like_bars({"table_l2": 1e-6}, {"emb_dim": 10, "emb_stddev": 1e
 recipe = mz.Recipe(
     name="ffm",
     model_cfg=model_cfg,
+    family="factorized",
     settings={"batch_size": 4096, "epochs": 1},
     presets={
         "small": mz.Preset(

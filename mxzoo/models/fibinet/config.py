@@ -22,6 +22,7 @@ _bars = mz.Preset.like_bars(
 recipe = mz.Recipe(
     name="fibinet",
     model_cfg=model_cfg,
+    family="products",
     settings={"batch_size": 4096, "epochs": 1},
     presets={
         "small": mz.Preset(

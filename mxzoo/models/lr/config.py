@@ -13,6 +13,7 @@ _bars = mz.Preset.like_bars({"table_l2": 1e-5})
 recipe = mz.Recipe(
     name="lr",
     model_cfg=model_cfg,
+    family="linear",
     settings={"batch_size": 32, "epochs": 2, "optimizer": "sgd"},
     by_optimizer={"sgd": {"clip_norm": 5.0}},
     presets={

@@ -27,8 +27,22 @@ recipe = mz.Recipe(
             {"numeric": "both", "emb_dim": 8, "task_experts": 1, "expert_units": [32], "tower_units": [16]},
         ),
         "census": mz.Preset(
-            {"batch_size": 1024, "epochs": 4, **small_rates, "decay_share": 0.5},
-            {"numeric": "both", "emb_dim": 8, "expert_units": [16], "tower_units": [8]},
+            {
+                "batch_size": 1024,
+                "epochs": 10,
+                **small_rates,
+                "decay_share": 0.7,
+                "table_l2": 2e-4,
+                "average_decay": 0.995,
+            },
+            {
+                "numeric": "both",
+                "emb_dim": 8,
+                "task_experts": 1,
+                "expert_units": [48],
+                "tower_units": [16],
+                "dropout": 0.2,
+            },
         ),
     },
 )

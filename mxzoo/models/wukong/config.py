@@ -21,6 +21,7 @@ model_cfg = mz.EasyDict(
 recipe = mz.Recipe(
     name="wukong",
     model_cfg=model_cfg,
+    family="normalized",
     settings={"batch_size": 4096, "epochs": 1},
     presets={
         "small": mz.Preset(
