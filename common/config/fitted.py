@@ -32,8 +32,8 @@ FAMILIES = {
     "linear": Family((0.01, 0.01), (0.01, 0.01), lambda fields: 0.75 * fields, 0.00025),
     "factorized": Family((0.02, 0.003), (0.01, 0.002), lambda fields: 0.075 * fields * (fields + 9), 0.001),
     "products": Family((0.004, 0.002), (0.001, 0.001), lambda _: 300, 0.003),
-    "network": Family((0.004, 0.001), (0.001, 0.001), lambda _: 300, 0.02),
-    "normalized": Family((0.004, 0.001), (0.001, 0.001), lambda _: 3000, 0.05),
+    "network": Family((0.004, 0.002), (0.001, 0.001), lambda _: 300, 0.02),
+    "normalized": Family((0.004, 0.002), (0.001, 0.001), lambda _: 3000, 0.05),
 }
 
 
