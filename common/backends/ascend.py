@@ -66,9 +66,14 @@ class Ascend(Backend):
                 f"on Ascend, adagrad cannot go with CACHE_MODE={settings.cache_mode}: the vendor's Adagrad keeps its "
                 "accumulator outside the table, so it cannot swap it with the rows. Choose adam, ftrl or sgd, or HBM"
             )
+        warnings = []
         if settings.optimizer == "ftrl":
-            return ["the vendor's FTRL adds a term that the paper subtracts, so an NPU trains other weights than a CPU"]
-        return []
+            warnings.append(
+                "the vendor's FTRL adds a term that the paper subtracts, so an NPU trains other weights than a CPU"
+            )
+        if settings.mixed_precision:
+            warnings.append("--mixed-precision is for CPUs, so the graph stays in float32; an NPU has --precision-mode")
+        return warnings
 
     def start_device(self) -> list[str]:
         """Overflow must give infinity, for the step's guard to see it. The adapter only logs a failure to set that."""

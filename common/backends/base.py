@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import importlib
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Callable, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Mapping, NamedTuple, Sequence
 
 from common.base.tf_compat import tf
 
@@ -13,14 +13,13 @@ if TYPE_CHECKING:
     from common.config.settings import Settings
 
 
-class HiddenLayers(NamedTuple):
-    """The arguments of `Network.mlp`."""
+class DenseLayer(NamedTuple):
+    """A product, then whatever of bias, batch norm, activation and dropout it has."""
 
-    widths: Sequence[int]
-    dropout: float
-    activation: Callable[..., tf.Tensor] | None  # None is ReLU
-    kernel: Callable[..., tf.Tensor]
-    bias: Callable[..., tf.Tensor]
+    weights: Mapping[str, tf.Variable]  # kernel; bias; gamma and beta of batch norm; slope, for a PReLU
+    relu: bool = False
+    dropout: float = 0.0
+    seed: int = 0
 
 
 class Backend(abc.ABC):
@@ -71,8 +70,10 @@ class Backend(abc.ABC):
         """A training step's distinct keys, their counts and their rows. Needed only with `pooling_options`."""
         raise NotImplementedError
 
-    def faster_mlp(self, net: Any, name: str, x: tf.Tensor, layers: HiddenLayers) -> tf.Tensor | None:
-        """What `Network.mlp` gives in training, if this back end has a faster way than ordinary ops."""
+    def faster_layers(
+        self, net: Any, x: tf.Tensor, layers: Sequence[DenseLayer], plain: Callable[[tf.Tensor], tf.Tensor]
+    ) -> tuple[tf.Tensor, list[tf.Tensor]] | None:
+        """If training has a faster way than `plain(x)`: that output, and each batch norm's mean and variance."""
         return None
 
     def zero_start_adagrad(self, learning_rate: Any, epsilon: float, by_address: bool) -> Any:

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Sequence
 
-from common.backends.base import Backend, HiddenLayers
+from common.backends.base import Backend, DenseLayer
 from common.backends.names import VENDOR_NAMES
 from common.base.machine import threads_per_rank
 from common.base.tf_compat import tf
 from common.portable.api import config, extras, patches
+from common.portable.api.dense_op import DenseOp
 from common.portable.api.names import MODULES
 from common.portable.api.optimizers import SparseAdagrad
 from common.portable.api.state import graph_state
+from common.portable.engine.dense_layers import Layer, Weights
+from common.portable.engine.lanes import HAS_BFLOAT16
 from common.portable.engine.relu_layers import pays_off
 
 if TYPE_CHECKING:
     from common.config.settings import Settings
+
+_WORTH_AN_OP = 1 << 22  # multiplications, which take as long as a call of Python from the graph
+_NARROW = 64  # a narrower product is bound by memory, so bfloat16 gains nothing
 
 
 class Portable(Backend):
@@ -37,6 +43,8 @@ class Portable(Backend):
         patches.uninstall()
 
     def check(self, settings: Settings) -> list[str]:
+        if settings.mixed_precision and not HAS_BFLOAT16:
+            return ["--mixed-precision needs a processor with AVX512-BF16, so training stays in float32"]
         return []
 
     def session_config(self, settings: Settings, iterations_per_loop: int) -> tf.ConfigProto:
@@ -58,14 +66,18 @@ class Portable(Backend):
     def distinct_rows(self, table: str) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         return graph_state().training.groups[table].distinct()
 
-    def faster_mlp(self, net: Any, name: str, x: tf.Tensor, layers: HiddenLayers) -> tf.Tensor | None:
-        rows, *_, inputs = x.shape.as_list()
-        plain = layers.activation is None and not net.batch_norm and x.shape.ndims == 2
-        if plain and rows is not None and pays_off(rows, [inputs, *layers.widths], layers.dropout):
-            return _fused_mlp(net, name, x, layers)
-        if layers.dropout and x.shape.ndims == 2:
-            return _mlp_with_cheap_dropout(net, name, x, layers)
-        return None
+    def faster_layers(
+        self, net: Any, x: tf.Tensor, layers: Sequence[DenseLayer], plain: Callable[[tf.Tensor], tf.Tensor]
+    ) -> tuple[tf.Tensor, list[tf.Tensor]] | None:
+        stack = [Layer(Weights(**layer.weights), layer.relu, layer.dropout, layer.seed) for layer in layers]
+        halved = net.mixed_precision and HAS_BFLOAT16
+        if not (_can_fuse(x) and _gains(int(x.shape[0]), stack, halved)):
+            return None
+        if not halved and _is_mostly_zeros(x, stack):
+            kernels, biases = [layer.weights.kernel for layer in stack], [layer.weights.bias for layer in stack]
+            seeds = tf.stack([_seeds(layer.seed, net.dropout_stream) for layer in stack])
+            return extras.relu_layers(x, kernels, biases, stack[0].dropout, seeds), []
+        return DenseOp(stack, halved, plain).apply(x, net.row_weights, net.dropout_stream)
 
     def zero_start_adagrad(self, learning_rate: Any, epsilon: float, by_address: bool) -> Any:
         return SparseAdagrad(learning_rate, 0.0, "Adagrad", epsilon=epsilon)
@@ -76,33 +88,29 @@ class Portable(Backend):
         return {"keys": table.size(), "largest_send_count": engine.largest_send_count, "tiers": tiers}
 
 
-def _fused_mlp(net: Any, name: str, x: tf.Tensor, layers: HiddenLayers) -> tf.Tensor:
-    """Layer after layer of product, bias, ReLU and dropout, in one op."""
-    kernels, biases, seeds = [], [], []
-    for number, shape in enumerate(zip([int(x.shape[-1]), *layers.widths], layers.widths)):
-        layer = f"{name}/layer_{number}"
-        kernels.append(net.variable(f"{layer}/kernel", shape, layers.kernel))
-        biases.append(net.variable(f"{layer}/bias", shape[1:], layers.bias))
-        seeds.append(_seeds(net.dropout_seed(layer), net.dropout_stream))
-    return extras.relu_layers(x, kernels, biases, layers.dropout, tf.stack(seeds))
+def _can_fuse(x: tf.Tensor) -> bool:
+    """The op keeps one pass for its gradient, so it cannot be inside a loop."""
+    graph = tf.get_default_graph()
+    is_inside = graph.building_function or graph._get_control_flow_context() is not None
+    return x.dtype == tf.float32 and x.shape.is_fully_defined() and not is_inside
 
 
-def _mlp_with_cheap_dropout(net: Any, name: str, x: tf.Tensor, layers: HiddenLayers) -> tf.Tensor:
-    """Dropout's 1 / (1 - rate) is applied to the next kernel, which is smaller than the activations."""
-    scale = 1 / (1 - layers.dropout)
-    for number, units in enumerate(layers.widths):
-        layer = f"{name}/layer_{number}"
-        kernel = net.variable(f"{layer}/kernel", [int(x.shape[-1]), units], layers.kernel)
-        x = tf.matmul(x, kernel * scale if number else kernel)
-        x = tf.nn.bias_add(x, net.variable(f"{layer}/bias", [units], layers.bias))
-        if net.batch_norm:
-            x = net.normalize(f"{layer}/batch_norm", x)
-        seeds = _seeds(net.dropout_seed(layer), net.dropout_stream)
-        if layers.activation is None:  # pushing a unit far below zero drops it, at no cost to the backward pass
-            x = tf.nn.relu(x + _mask(x, layers.dropout, seeds, kept=0.0, dropped=-1e30))
-        else:
-            x = layers.activation(net, layer, x) * _mask(x, layers.dropout, seeds, kept=1.0, dropped=0.0)
-    return x * scale if layers.widths else x
+def _gains(rows: int, layers: Sequence[Layer], halved: bool) -> bool:
+    """Whether the op beats TensorFlow's own, whose float32 products are as fast when nothing else is to be done."""
+    first = layers[0]
+    if first.dropout or first.weights.gamma is not None:
+        return True
+    shapes = [layer.weights.kernel.shape.as_list() for layer in layers]
+    if rows * sum(inputs * units for inputs, units in shapes) < _WORTH_AN_OP:
+        return False
+    return first.relu or (halved and min(shapes[0]) >= _NARROW)
+
+
+def _is_mostly_zeros(x: tf.Tensor, layers: Sequence[Layer]) -> bool:
+    """Whether products that pass over the zeros of ReLU and dropout beat dense ones."""
+    first, (rows, inputs) = layers[0], x.shape.as_list()
+    widths = [inputs, *(int(layer.weights.kernel.shape[1]) for layer in layers)]
+    return first.weights.gamma is None and first.weights.slope is None and pays_off(rows, widths, first.dropout)
 
 
 def _mask(x: tf.Tensor, rate: float, seeds: tf.Tensor, kept: float, dropped: float) -> tf.Tensor:

@@ -31,14 +31,18 @@ def row_address(context: Any, builder: Any, array_type: Any, array: Any, row: An
     return builder.gep(builder.bitcast(view.data, cgutils.voidptr_t), [offset])
 
 
+def emit_prefetch(builder: Any, pointer: Any) -> None:
+    word = cgutils.int32_t
+    declared = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], declared)
+    builder.call(function, [builder.bitcast(pointer, cgutils.voidptr_t), word(0), word(3), word(1)])
+
+
 @intrinsic
 def _prefetch_byte(_: Any, array: Any, row: Any, byte: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer = builder.gep(row_address(context, builder, array, args[0], args[1], row), [args[2]])
-        word = cgutils.int32_t
-        declared = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], declared)
-        builder.call(function, [pointer, word(0), word(3), word(1)])
+        emit_prefetch(builder, pointer)
         return context.get_dummy_value()
 
     return types.void(array, row, types.int64), generate

@@ -153,6 +153,7 @@ class Settings:
     history_lengths: bool = _training(False, bool, "also read how long each history and averaged bag is")
     holdout_rows: int = _evaluation(0, int, "with no validation split, validate on this many last training rows", low=0)
     importance_rows: int = _evaluation(32768, int, "most held-out rows for the features' importance; 0 is off", low=0)
+    mixed_precision: bool = _training(False, bool, "train with bfloat16 products, on a CPU that has them")
 
     @property
     def graph_mode(self) -> bool:

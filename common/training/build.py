@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, Mapping, NamedTuple, Sequence
 
 from common import sdk
@@ -84,10 +85,10 @@ class Job:
     def forward(self, channel: Channel, vectors: Sequence[tf.Tensor]) -> None:
         """Run the model on a channel's batch and the result of each of `lookups`."""
         settings, batch, world = self.settings, channel.batch, sdk.world()
-        net = Network(settings.seed, settings.batch_norm)
+        net = Network(settings.seed, settings.batch_norm, mixed_precision=settings.mixed_precision)
         if channel.training:
             stream = _create_global_step() * world.size + world.rank
-            net = Network(settings.seed, settings.batch_norm, batch["weight"], stream)
+            net = replace(net, row_weights=batch["weight"], dropout_stream=stream)
         bags = self.tables.pool(vectors, batch)
         unread = dict(bags)
 

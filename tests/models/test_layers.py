@@ -48,10 +48,11 @@ def test_impossible_layers_are_refused(widths, dropout, message):
         hidden_layers(widths, dropout, relu)
 
 
-def output_and_gradients(x, widths, threads):
+def output_and_gradients(x, widths, threads, ordinary_ops=False):
     use_threads(threads)
     with tf.Graph().as_default() as graph, tf.Session() as session:
-        net, inputs = Network(1, False, tf.ones([len(x)]), tf.constant(7, tf.int64)), tf.constant(x)
+        net = Network(1, False, tf.ones([len(x)]), tf.constant(7, tf.int64), ordinary_ops=ordinary_ops)
+        inputs = tf.constant(x)
         output = net.mlp("mlp", inputs, widths, 0.5, bias=glorot_uniform)
         weights = np.random.RandomState(1).normal(size=output.shape.as_list()).astype(np.float32)
         gradients = tf.gradients(tf.reduce_sum(output * weights), [inputs, *tf.trainable_variables()])
@@ -60,11 +61,10 @@ def output_and_gradients(x, widths, threads):
 
 
 @pytest.mark.parametrize("widths", [[1], [70, 5, 129]])
-def test_fused_layers_agree_with_ordinary_ops(widths, monkeypatch):
+def test_sparse_layers_agree_with_ordinary_ops(widths):
     x = np.random.RandomState(0).normal(size=(2100, 67)).astype(np.float32)  # a short last block, and ragged panels
     (fused, relus), (on_three_threads, _) = (output_and_gradients(x, widths, n) for n in (1, 3))
-    monkeypatch.setattr("common.backends.portable.pays_off", lambda *_: False)
-    ordinary, ordinary_relus = output_and_gradients(x, widths, 1)
+    ordinary, ordinary_relus = output_and_gradients(x, widths, 1, ordinary_ops=True)
     assert (relus, ordinary_relus) == (0, len(widths))
     assert len(fused) == len(ordinary) == 2 + 2 * len(widths)
     for ours, again, expected in zip(fused, on_three_threads, ordinary):
@@ -72,7 +72,7 @@ def test_fused_layers_agree_with_ordinary_ops(widths, monkeypatch):
         np.testing.assert_allclose(ours, expected, atol=1e-5 * np.abs(expected).max(), rtol=0)
 
 
-def test_fused_layers_pass_on_what_is_not_finite():
+def test_sparse_layers_pass_on_what_is_not_finite():
     x = np.ones((2048, 3), np.float32)
     x[1000, 1] = np.nan
     (output, *_), relus = output_and_gradients(x, [8, 8], 2)

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import re
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Callable, Sequence
 
 from common import sdk
-from common.backends.base import HiddenLayers
+from common.backends.base import DenseLayer
 from common.base.errors import UserError
 from common.base.tf_compat import tf
 from common.modeling.layers.initializers import Initializer, glorot_uniform, ones, zeros
@@ -75,6 +75,8 @@ class Network:
     dropout_stream: tf.Tensor | None = None  # only in training: an int64 that no other step or rank has
     statistics: list[tuple[tf.Variable, tf.Tensor]] = field(default_factory=list)  # moving averages, batch values
     losses: list[tf.Tensor] = field(default_factory=list)
+    mixed_precision: bool = False  # in training, products may take bfloat16 factors
+    ordinary_ops: bool = False  # no layer takes a back end's faster way
 
     @property
     def training(self) -> bool:
@@ -113,8 +115,15 @@ class Network:
         if x.shape.ndims > 2:
             rows = self.linear(name, tf.reshape(x, [-1, width(x)]), units, kernel, bias)
             return tf.reshape(rows, [-1, *x.shape.as_list()[1:-1], units])
-        y = tf.matmul(x, self.variable(f"{name}/kernel", [width(x), units], kernel))
-        return y if bias is None else tf.nn.bias_add(y, self.variable(f"{name}/bias", [units], bias))
+        weights = {"kernel": self.variable(f"{name}/kernel", [width(x), units], kernel)}
+        if bias is not None:
+            weights["bias"] = self.variable(f"{name}/bias", [units], bias)
+
+        def plain(_: Network, x: tf.Tensor) -> tf.Tensor:
+            y = tf.matmul(x, weights["kernel"])
+            return y if bias is None else tf.nn.bias_add(y, weights["bias"])
+
+        return self._by_backend(x, [DenseLayer(weights)], [], plain)
 
     def first_order(self, name: str, weights: tf.Tensor, dense: tf.Tensor | None) -> tf.Tensor:
         """A linear model: a bias, the looked-up weights [batch, fields, 1], and one weight for each dense value."""
@@ -134,18 +143,31 @@ class Network:
     ) -> tf.Tensor:
         """Hidden layers: linear, batch norm if the run has it, activation, dropout. `mask` is as for `normalize`."""
         _check_dropout(dropout)
-        if self.dropout_stream is not None and x.shape.ndims == 2 and mask is None:  # in a training step
-            layers = HiddenLayers(widths, dropout, None if activation is relu else activation, kernel, bias)
-            faster = sdk.current().faster_mlp(self, name, x, layers)
-            if faster is not None:
-                return faster
-        for number, units in enumerate(widths):
-            layer = f"{name}/layer_{number}"
-            x = self.linear(layer, x, units, kernel, bias)
+
+        def plain(net: Network, x: tf.Tensor) -> tf.Tensor:
+            for number, units in enumerate(widths):
+                layer = f"{name}/layer_{number}"
+                x = net.linear(layer, x, units, kernel, bias)
+                if net.batch_norm:
+                    x = net.normalize(f"{layer}/batch_norm", x, mask=mask)
+                x = net.dropout(layer, activation(net, layer, x), dropout)
+            return x
+
+        if not widths or x.shape.ndims != 2 or mask is not None or activation not in (relu, prelu):
+            return plain(self, x)
+        layers, averages = [], []
+        for number, shape in enumerate(zip([width(x), *widths], widths)):  # the variables of `plain`, in its order
+            layer, units = f"{name}/layer_{number}", shape[1:]
+            weights = {"kernel": self.variable(f"{layer}/kernel", shape, kernel)}
+            weights["bias"] = self.variable(f"{layer}/bias", units, bias)
             if self.batch_norm:
-                x = self.normalize(f"{layer}/batch_norm", x, mask=mask)
-            x = self.dropout(layer, activation(self, layer, x), dropout)
-        return x
+                averages += self._moving_averages(f"{layer}/batch_norm", units)
+                weights["gamma"] = self.variable(f"{layer}/batch_norm/gamma", units, ones)
+                weights["beta"] = self.variable(f"{layer}/batch_norm/beta", units, zeros)
+            if activation is prelu:
+                weights["slope"] = self.variable(f"{layer}/alpha", units, zeros)
+            layers.append(DenseLayer(weights, True, dropout, self.dropout_seed(layer)))
+        return self._by_backend(x, layers, averages, plain)
 
     def dropout(self, name: str, x: tf.Tensor, rate: float) -> tf.Tensor:
         """In training, zeros with probability `rate`, and the rest scaled up to keep the mean."""
@@ -165,8 +187,7 @@ class Network:
         x is [batch, width], or [batch, length, width] with a mask [batch, length] that is 0 for padding.
         """
         shape = [width(x)]
-        mean = moving_mean = self.variable(f"{name}/moving_mean", shape, zeros, trainable=False)
-        variance = moving_variance = self.variable(f"{name}/moving_variance", shape, ones, trainable=False)
+        mean, variance = moving_mean, moving_variance = self._moving_averages(name, shape)
         if self.row_weights is not None:
             counted, axes = self.row_weights, list(range(x.shape.ndims - 1))
             for size in x.shape.as_list()[1:-1]:
@@ -181,6 +202,32 @@ class Network:
         if not learned:
             return x
         return x * self.variable(f"{name}/gamma", shape, ones) + self.variable(f"{name}/beta", shape, zeros)
+
+    def _by_backend(
+        self,
+        x: tf.Tensor,
+        layers: Sequence[DenseLayer],
+        averages: Sequence[tf.Variable],
+        plain: Callable[[Network, tf.Tensor], tf.Tensor],
+    ) -> tf.Tensor:
+        """`plain(self, x)`, in a faster way if this is a training step and the back end has one."""
+        if self.dropout_stream is None or self.ordinary_ops:
+            return plain(self, x)
+        scope = tf.get_variable_scope()
+
+        def again(x: tf.Tensor) -> tf.Tensor:
+            with tf.variable_scope(scope):
+                return plain(replace(self, statistics=[], ordinary_ops=True), x)
+
+        found = sdk.current().faster_layers(self, x, layers, again)
+        if found is None:
+            return plain(self, x)
+        self.statistics += zip(averages, found[1])
+        return found[0]
+
+    def _moving_averages(self, name: str, shape: Sequence[int]) -> list[tf.Variable]:
+        starts = {"moving_mean": zeros, "moving_variance": ones}
+        return [self.variable(f"{name}/{moment}", shape, start, trainable=False) for moment, start in starts.items()]
 
 
 def _check_dropout(rate: float) -> None:

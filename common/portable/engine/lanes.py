@@ -1,4 +1,4 @@
-"""Eight floats as one value, for kernels: `load`, ordinary arithmetic, `store`.
+"""Several floats as one value, for kernels: `load` or `load_wide`, ordinary arithmetic, `store`.
 
 LLVM leaves loops as short as an embedding scalar, because it cannot rule out that rows overlap. Each lane rounds as
 the scalar operation would, and nothing is fused unasked, so results do not depend on a row's width or place.
@@ -9,108 +9,139 @@ from __future__ import annotations
 import operator
 from typing import Any, Callable
 
+import numba
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen
 from numba.extending import models, overload, register_model
 
 from common.base.intrinsics import intrinsic, row_address
 
-LANES = 8
+# Numba keeps a kernel's cache apart for each such set.
+_FEATURES = codegen.get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+HAS_BFLOAT16 = "+avx512bf16" in _FEATURES
+LANES = 8  # for a table's rows, which are short
+WIDE = 16 if "+avx512f" in _FEATURES else 8  # the processor's widest, for dense layers
 
-_FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _ALIGNMENT = 4
 
 
 class _LanesType(types.Type):
-    def __init__(self) -> None:
-        super().__init__("lanes")
+    def __init__(self, count: int = LANES) -> None:
+        self.count = count
+        super().__init__(f"lanes{count}")
 
 
 @register_model(_LanesType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _FLOATS)
+        super().__init__(manager, numba_type, floats(numba_type.count))
 
 
-_lanes = _LanesType()
+wide = _LanesType(WIDE)
 
 
-def _splat(builder: Any, scalar: Any) -> Any:
-    vector = builder.insert_element(ir.VectorType(scalar.type, LANES)(ir.Undefined), scalar, cgutils.int32_t(0))
-    return builder.shuffle_vector(vector, vector, ir.VectorType(cgutils.int32_t, LANES)(None))
+def floats(count: int) -> Any:
+    return ir.VectorType(ir.FloatType(), count)
 
 
-def _call(builder: Any, name: str, result: Any, args: list[Any]) -> Any:
+def splat(builder: Any, scalar: Any, count: int) -> Any:
+    vector = builder.insert_element(ir.VectorType(scalar.type, count)(ir.Undefined), scalar, cgutils.int32_t(0))
+    return builder.shuffle_vector(vector, vector, ir.VectorType(cgutils.int32_t, count)(None))
+
+
+def shuffle(builder: Any, first: Any, second: Any, places: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(cgutils.int32_t, len(places))(places))
+
+
+def call(builder: Any, name: str, result: Any, args: list[Any]) -> Any:
     declared = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, declared, name), args)
 
 
-def _locate(context: Any, builder: Any, signature: Any, args: Any) -> tuple[Any, Any, Any]:
-    """For (array, row, column, count): the address, whether all lanes are in use, and which are."""
+def emit_load(builder: Any, address: Any, used: Any, count: int) -> Any:
+    """The first `used` of `count` floats, then zeros."""
+    pointer, mask = _locate(builder, address, used, count)
+    operands = [pointer, cgutils.int32_t(_ALIGNMENT), mask, floats(count)(None)]
+    return call(builder, f"llvm.masked.load.v{count}f32.p0v{count}f32", floats(count), operands)
+
+
+def emit_store(builder: Any, address: Any, used: Any, value: Any) -> None:
+    count = value.type.count
+    pointer, mask = _locate(builder, address, used, count)
+    operands = [value, pointer, cgutils.int32_t(_ALIGNMENT), mask]
+    with builder.if_else(builder.icmp_signed(">=", used, used.type(count))) as (plain, partial):
+        with plain:  # a masked store is slow on AMD
+            builder.store(value, pointer, align=_ALIGNMENT)
+        with partial:
+            call(builder, f"llvm.masked.store.v{count}f32.p0v{count}f32", ir.VoidType(), operands)
+
+
+def _locate(builder: Any, address: Any, used: Any, count: int) -> tuple[Any, Any]:
+    numbers = ir.VectorType(cgutils.int32_t, count)(list(range(count)))
+    mask = builder.icmp_signed("<", numbers, splat(builder, builder.trunc(used, cgutils.int32_t), count))
+    return builder.bitcast(address, floats(count).as_pointer()), mask
+
+
+def _element(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """The address of `array[row, column]`, from a call's first three arguments."""
     row = row_address(context, builder, signature.args[0], args[0], args[1], signature.args[1])
-    floats = builder.gep(builder.bitcast(row, _FLOATS.element.as_pointer()), [args[2]])
-    count = builder.trunc(args[3], cgutils.int32_t)
-    mask = builder.icmp_signed("<", ir.VectorType(count.type, LANES)(list(range(LANES))), _splat(builder, count))
-    return builder.bitcast(floats, _FLOATS.as_pointer()), builder.icmp_signed(">=", count, count.type(LANES)), mask
+    return builder.gep(builder.bitcast(row, ir.FloatType().as_pointer()), [args[2]])
 
 
-@intrinsic
-def load(_: Any, array: Any, row: Any, column: Any, count: Any) -> Any:
-    """`array[row, column:][:min(count, LANES)]` of a float32 matrix, then zeros."""
+def _loader(lanes: _LanesType) -> Any:
+    @intrinsic
+    def load(_: Any, array: Any, row: Any, column: Any, count: Any) -> Any:
+        """The first `count` of `array[row, column:]` of a float32 matrix that fit the lanes, then zeros."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer, _, mask = _locate(context, builder, signature, args)
-        operands = [pointer, cgutils.int32_t(_ALIGNMENT), mask, _FLOATS(None)]
-        return _call(builder, "llvm.masked.load.v8f32.p0v8f32", _FLOATS, operands)
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return emit_load(builder, _element(context, builder, signature, args), args[3], lanes.count)
 
-    return _lanes(array, row, types.int64, types.int64), generate
+        return lanes(array, row, types.int64, types.int64), generate
+
+    return load
+
+
+load, load_wide = _loader(_LanesType(LANES)), _loader(wide)
 
 
 @intrinsic
 def store(_: Any, array: Any, row: Any, column: Any, count: Any, value: Any) -> Any:
-    """The reverse of `load`."""
+    """The reverse of either load."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer, whole, mask = _locate(context, builder, signature, args)
-        with builder.if_else(whole) as (plain, partial):  # a masked store is slow on AMD
-            with plain:
-                builder.store(args[4], pointer, align=_ALIGNMENT)
-            with partial, builder.if_else(builder.icmp_signed("==", args[3], args[3].type(1))) as (single, masked):
-                with single:
-                    first = builder.extract_element(args[4], cgutils.int32_t(0))
-                    builder.store(first, builder.bitcast(pointer, first.type.as_pointer()))
-                with masked:
-                    operands = [args[4], pointer, cgutils.int32_t(_ALIGNMENT), mask]
-                    _call(builder, "llvm.masked.store.v8f32.p0v8f32", ir.VoidType(), operands)
+        address = _element(context, builder, signature, args)
+        with builder.if_else(builder.icmp_signed("==", args[3], args[3].type(1))) as (single, several):
+            with single:
+                builder.store(builder.extract_element(args[4], cgutils.int32_t(0)), address)
+            with several:
+                emit_store(builder, address, args[3], args[4])
         return context.get_dummy_value()
 
-    return types.void(array, row, types.int64, types.int64, _lanes), generate
+    return types.void(array, row, types.int64, types.int64, value), generate
 
 
-def _binary(emit: Callable[..., Any]) -> Any:
-    """An operation on lanes, of which either operand may be a scalar."""
+def _typed(emit: Callable[..., Any], *operands: Any) -> Any:
+    """The signature and code of an operation on lanes, of which all operands but one may be scalars."""
+    lanes = next(operand for operand in operands if isinstance(operand, _LanesType))
 
-    @intrinsic
-    def operation(_: Any, left: Any, right: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return emit(builder, *(arg if arg.type == _FLOATS else _splat(builder, arg) for arg in args))
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vectors = [arg if arg.type == floats(lanes.count) else splat(builder, arg, lanes.count) for arg in args]
+        return emit(builder, *vectors)
 
-        return _lanes(*(side if side == _lanes else types.float32 for side in (left, right))), generate
-
-    return operation
+    return lanes(*(lanes if operand == lanes else types.float32 for operand in operands)), generate
 
 
 def _unary(emit: Callable[..., Any]) -> Any:
-    @intrinsic
-    def operation(_: Any, value: Any) -> Any:
-        return _lanes(_lanes), lambda context, builder, signature, args: emit(builder, *args)
+    return intrinsic(lambda _, value: _typed(emit, value))
 
-    return operation
+
+def _binary(emit: Callable[..., Any]) -> Any:
+    return intrinsic(lambda _, left, right: _typed(emit, left, right))
 
 
 def _llvm(name: str) -> Callable[..., Any]:
-    return lambda builder, *operands: _call(builder, f"llvm.{name}.v8f32", _FLOATS, list(operands))
+    return lambda builder, *args: call(builder, f"llvm.{name}.v{args[0].type.count}f32", args[0].type, list(args))
 
 
 def _define(symbol: Callable[..., Any], emit: Callable[..., Any]) -> None:
@@ -118,7 +149,8 @@ def _define(symbol: Callable[..., Any], emit: Callable[..., Any]) -> None:
 
     @overload(symbol)
     def _(left, right):  # type: ignore[no-untyped-def]  # Numba wants both signatures alike, annotations included
-        return (lambda left, right: operation(left, right)) if _lanes in (left, right) else None
+        has_lanes = isinstance(left, _LanesType) or isinstance(right, _LanesType)
+        return (lambda left, right: operation(left, right)) if has_lanes else None
 
 
 _define(operator.add, ir.IRBuilder.fadd)
@@ -127,16 +159,23 @@ _define(operator.mul, ir.IRBuilder.fmul)
 _define(operator.truediv, ir.IRBuilder.fdiv)
 sqrt, absolute = _unary(_llvm("sqrt")), _unary(_llvm("fabs"))
 power, minimum, maximum = _binary(_llvm("pow")), _binary(_llvm("minnum")), _binary(_llvm("maxnum"))
+emit_multiply_add = _llvm("fmuladd")
 
 
 @intrinsic
 def multiply_add(_: Any, scalar: Any, lanes: Any, total: Any) -> Any:
     """`scalar * lanes + total`, rounded once where the processor can."""
+    return _typed(emit_multiply_add, scalar, lanes, total)
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _llvm("fmuladd")(builder, _splat(builder, args[0]), *args[1:])
 
-    return _lanes(types.float32, _lanes, _lanes), generate
+@intrinsic
+def by_sign(_: Any, lanes: Any, if_positive: Any, otherwise: Any) -> Any:
+    """NaN counts as positive, so that it passes through a ReLU."""
+
+    def emit(builder: Any, test: Any, first: Any, second: Any) -> Any:
+        return builder.select(builder.fcmp_unordered(">", test, test.type(None)), first, second)
+
+    return _typed(emit, lanes, if_positive, otherwise)
 
 
 @intrinsic
@@ -144,7 +183,7 @@ def nonzero_bits(_: Any, lanes: Any) -> Any:
     """Bit i is set where lane i is not zero."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        flags = builder.fcmp_unordered("!=", args[0], _FLOATS(None))
-        return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), ir.IntType(64))
+        flags = builder.fcmp_unordered("!=", args[0], args[0].type(None))
+        return builder.zext(builder.bitcast(flags, ir.IntType(lanes.count)), ir.IntType(64))
 
-    return types.uint64(_lanes), generate
+    return types.uint64(lanes), generate

@@ -16,6 +16,10 @@ def use_threads(count: int) -> None:
     _count = count
 
 
+def thread_count() -> int:
+    return _count
+
+
 def for_each_block(work: Callable[[slice], None], rows: int, block_rows: int) -> None:
     """Each thread, the caller's too, takes the next block until none is left."""
     starts = iter(range(0, rows, block_rows))
@@ -27,7 +31,8 @@ def for_each_block(work: Callable[[slice], None], rows: int, block_rows: int) ->
     helpers = [_pool(_count - 1).submit(take_blocks) for _ in range(min(_count - 1, (rows - 1) // block_rows))]
     take_blocks()
     for helper in helpers:
-        helper.result()
+        if not helper.cancel():  # one that is still queued, behind another op's work, has nothing left to do
+            helper.result()
 
 
 def share_out(work: Callable[[slice], None], rows: int, floats: int) -> None:

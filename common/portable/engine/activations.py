@@ -1,0 +1,121 @@
+"""All that lies between two matrix products, in one pass each way: bias or batch norm, activation and dropout.
+
+With y = (product - centre) * scale + shift, a unit gives y where that is positive and slope * y elsewhere. `units`
+holds those four as its rows, in that order.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from common.base.jit import inlined, kernel
+from common.portable.engine.dropout import kept_lanes
+from common.portable.engine.lanes import WIDE, by_sign, load_wide, store
+
+CENTRE, SCALE, SHIFT, SLOPE = range(4)
+OF_SHIFT, OF_SCALE, OF_SLOPE = range(3)  # rows of `sums`: the gradients of those
+
+
+@inlined
+def _add(sums: np.ndarray, row: int, column: int, left: int, values: Any) -> None:
+    store(sums, row, column, left, load_wide(sums, row, column, left) + values)
+
+
+@kernel
+def activate(
+    products: np.ndarray, units: np.ndarray, first_row: int, key: Any, boost: np.float32, out: np.ndarray
+) -> None:
+    """Dropout is as `keep_mask` has it, and `boost` multiplies what it keeps. `out` may be `products`."""
+    rows, width = products.shape
+    for row in range(rows):
+        for c in range(0, width, WIDE):
+            left = width - c
+            centred = load_wide(products, row, c, left) - load_wide(units, CENTRE, c, left)
+            y = centred * load_wide(units, SCALE, c, left) + load_wide(units, SHIFT, c, left)
+            y = by_sign(y, y, y * load_wide(units, SLOPE, c, left))
+            if key[2]:
+                y = y * kept_lanes((first_row + row) * width + c, key[0], key[1], key[2], boost)
+            store(out, row, c, left, y)
+
+
+@kernel
+def activate_back(
+    gradient: np.ndarray,
+    products: np.ndarray,
+    units: np.ndarray,
+    first_row: int,
+    key: Any,
+    boost: np.float32,
+    sums: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """The gradient of y, from that of the output. Adds to `sums`, whose rows are filled up to whole vectors."""
+    rows, width = products.shape
+    for row in range(rows):
+        for c in range(0, width, WIDE):
+            left = width - c
+            centred = load_wide(products, row, c, left) - load_wide(units, CENTRE, c, left)
+            y = centred * load_wide(units, SCALE, c, left) + load_wide(units, SHIFT, c, left)
+            incoming = load_wide(gradient, row, c, left)
+            if key[2]:
+                incoming = incoming * kept_lanes((first_row + row) * width + c, key[0], key[1], key[2], boost)
+            of_y = by_sign(y, incoming, incoming * load_wide(units, SLOPE, c, left))
+            _add(sums, OF_SHIFT, c, WIDE, of_y)
+            _add(sums, OF_SCALE, c, WIDE, of_y * centred)
+            _add(sums, OF_SLOPE, c, WIDE, by_sign(y, np.float32(0), incoming * y))
+            store(out, row, c, left, of_y)
+
+
+@kernel
+def relu_back(gradient: np.ndarray, outputs: np.ndarray, boost: np.float32, sums: np.ndarray, out: np.ndarray) -> None:
+    """As `activate_back` for a bias and a ReLU, where the outputs show which units were active and kept."""
+    rows, width = outputs.shape
+    for row in range(rows):
+        for c in range(0, width, WIDE):
+            left = width - c
+            of_y = by_sign(load_wide(outputs, row, c, left), load_wide(gradient, row, c, left) * boost, np.float32(0))
+            _add(sums, OF_SHIFT, c, WIDE, of_y)
+            store(out, row, c, left, of_y)
+
+
+@kernel
+def measure(products: np.ndarray, shares: np.ndarray, moments: np.ndarray) -> None:
+    """Into zeros: the rows' weighted mean, and their weighted squares about it."""
+    rows, width = products.shape
+    total = shares.sum()
+    for row in range(rows if total else 0):
+        for c in range(0, width, WIDE):
+            _add(moments, 0, c, WIDE, load_wide(products, row, c, width - c) * (shares[row] / total))
+    for row in range(rows):
+        for c in range(0, width, WIDE):
+            centred = load_wide(products, row, c, width - c) - load_wide(moments, 0, c, WIDE)
+            _add(moments, 1, c, WIDE, centred * centred * shares[row])
+
+
+@kernel
+def join_moments(parts: np.ndarray, shares: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> None:
+    """Of all rows, from `measure` of each block and its share of them."""
+    for unit in range(len(mean)):
+        centre = squares = 0.0
+        for block in range(len(parts)):
+            centre += np.float64(shares[block]) * parts[block, 0, unit]
+        for block in range(len(parts)):
+            squares += parts[block, 1, unit] + shares[block] * (parts[block, 0, unit] - centre) ** 2
+        mean[unit], variance[unit] = centre, squares
+
+
+@kernel
+def normalize_back(
+    gradient: np.ndarray, products: np.ndarray, units: np.ndarray, shares: np.ndarray, pulls: np.ndarray
+) -> None:
+    """From the gradient of y to that of the products, in place. `pulls` is what flows through mean and variance."""
+    rows, width = products.shape
+    for row in range(rows):
+        for c in range(0, width, WIDE):
+            left = width - c
+            centred = load_wide(products, row, c, left) - load_wide(units, CENTRE, c, left)
+            pull = load_wide(pulls, 0, c, left) + centred * load_wide(pulls, 1, c, left)
+            of_y = load_wide(gradient, row, c, left)
+            store(gradient, row, c, left, (of_y - pull * shares[row]) * load_wide(units, SCALE, c, left))

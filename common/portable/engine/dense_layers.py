@@ -1,0 +1,194 @@
+"""Training a stack of dense layers, with each block of rows taken as far as it can go while it is in a core's cache.
+
+A block goes through all layers at once. Only batch norm makes it wait for the other blocks, so each block's work is a
+generator, which yields where it must wait.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Callable, Iterator, NamedTuple, Sequence
+
+import numpy as np
+
+from common.portable.engine import activations, products
+from common.portable.engine.activations import CENTRE, OF_SCALE, OF_SHIFT, OF_SLOPE, SCALE, SHIFT, SLOPE
+from common.portable.engine.dropout import NO_DROPOUT, mask_key
+from common.portable.engine.lanes import WIDE
+from common.portable.engine.memory import aligned_empty
+from common.portable.engine.threads import for_each_block, thread_count
+from common.portable.engine.tiles import TILE_ROWS
+
+EPSILON = 1e-3  # of batch norm
+
+_BLOCK_FLOATS = 110_000  # in a block's widest layer; several such fit a core's second cache
+_WORTH_A_TASK = 1 << 21  # multiplications
+_TASKS = 8  # each has a gradient of its own for every weight, so there are more only for more threads
+
+
+class Weights(NamedTuple):
+    """A layer's variables, or their gradients."""
+
+    kernel: Any
+    bias: Any = None
+    gamma: Any = None  # with `beta`, for batch norm
+    beta: Any = None
+    slope: Any = None  # of each unit below zero, if it is learned
+
+
+class Layer(NamedTuple):
+    weights: Weights
+    relu: bool = True  # without it or a slope, the layer is linear
+    dropout: float = 0.0
+    seed: Any = None  # of the dropout: a pair of int64
+
+
+class _Blocks:
+    """How a batch's rows are cut up. A task is neighbouring blocks, which one thread takes in order."""
+
+    def __init__(self, rows: int, kernels: Sequence[np.ndarray]) -> None:
+        most = max(thread_count(), min(max(rows // 256, 2), _TASKS))
+        self.tasks = max(min(most, rows * sum(kernel.size for kernel in kernels) // _WORTH_A_TASK), 1)
+        fitting = max(_BLOCK_FLOATS // max(max(kernel.shape) for kernel in kernels), 128)
+        self.per_task = max(-(-rows // (self.tasks * fitting)), 1)
+        size = max(-(-rows // (self.tasks * self.per_task * TILE_ROWS)), 1) * TILE_ROWS
+        self.rows = [slice(start, start + size) for start in range(0, rows, size)]
+        self.tasks = -(-len(self.rows) // self.per_task)
+
+    def run(self, work: Callable[[int, slice], Iterator[None]], after_waits: Sequence[Callable[[], None]]) -> None:
+        """`work(block, rows)` yields once for each of `after_waits`, which is called when all blocks have."""
+        blocks = [work(number, rows) for number, rows in enumerate(self.rows)]
+
+        def advance(task: slice) -> None:
+            for block in blocks[task]:
+                next(block, None)
+
+        for after_wait in after_waits:
+            for_each_block(advance, len(blocks), self.per_task)
+            with np.errstate(all="ignore"):  # the training step finds what is not finite, and says so
+                after_wait()
+        for_each_block(advance, len(blocks), self.per_task)
+
+
+class _Stage:
+    """A layer in one step, with what the backward pass needs of each block."""
+
+    def __init__(self, layer: Layer, blocks: int, halved: bool) -> None:
+        self.weights = weights = layer.weights
+        self.width = width = weights.kernel.shape[1]
+        self.padded_width = width + -width % WIDE
+        self.normalizes = weights.gamma is not None
+        self.is_plain_relu = layer.relu and not self.normalizes and weights.slope is None
+        self.key = mask_key(layer.dropout, layer.seed) if layer.dropout else NO_DROPOUT
+        self.boost = np.float32(1 / (1 - layer.dropout))
+        self.panels = products.pack(weights.kernel, halved)
+        self.units = np.zeros((4, width), np.float32)
+        self.units[SCALE] = 1
+        self.units[SLOPE] = (not layer.relu) if weights.slope is None else weights.slope
+        if weights.bias is not None:
+            self.units[SHIFT] = weights.bias
+        self.inputs: dict[int, np.ndarray] = {}
+        self.products: dict[int, np.ndarray] = {}  # the outputs take their place in a plain ReLU layer
+        if self.normalizes:
+            self.moments = np.zeros((blocks, 2, self.padded_width), np.float32)
+
+    def normalize(self, block_shares: np.ndarray) -> None:
+        """Subtracting the mean cancels the bias, which so only moves the mean that scoring will subtract."""
+        self.variance = np.empty(self.width, np.float32)
+        activations.join_moments(self.moments, block_shares, self.units[CENTRE], self.variance)
+        self.mean = self.units[CENTRE] + self.units[SHIFT]
+        self.precision = 1 / np.sqrt(self.variance + np.float32(EPSILON))
+        self.units[SCALE], self.units[SHIFT] = self.weights.gamma * self.precision, self.weights.beta
+
+
+class Forward:
+    """One step's forward pass. `row_weights` are for batch norm, and `halved` has products take bfloat16 factors."""
+
+    def __init__(self, x: np.ndarray, layers: Sequence[Layer], row_weights: np.ndarray, halved: bool) -> None:
+        self.blocks, self.halved = _Blocks(len(x), [layer.weights.kernel for layer in layers]), halved
+        self.stages = [_Stage(layer, len(self.blocks.rows), halved) for layer in layers]
+        self.x, self.output = x, aligned_empty((len(x), self.stages[-1].width))
+        waits = []
+        if any(stage.normalizes for stage in self.stages):
+            self.shares = row_weights / np.float32(max(row_weights.sum(), 1))
+            by_block = np.add.reduceat(self.shares, [rows.start for rows in self.blocks.rows])
+            waits = [lambda stage=stage: stage.normalize(by_block) for stage in self.stages if stage.normalizes]
+        self.blocks.run(self._block, waits)
+
+    @property
+    def statistics(self) -> list[np.ndarray]:
+        """The batch's mean and variance, for each layer with batch norm."""
+        return [moment for stage in self.stages if stage.normalizes for moment in (stage.mean, stage.variance)]
+
+    def _block(self, number: int, rows: slice) -> Iterator[None]:
+        x = self.x[rows]
+        for stage in self.stages:
+            out = self.output[rows] if stage is self.stages[-1] else aligned_empty((len(x), stage.width))
+            product = out if stage.is_plain_relu else aligned_empty(out.shape)
+            products.multiply(x, stage.panels, product, self.halved)
+            stage.inputs[number], stage.products[number] = x, product
+            if stage.normalizes:
+                activations.measure(product, self.shares[rows], stage.moments[number])
+                yield
+            activations.activate(product, stage.units, rows.start, stage.key, stage.boost, out)
+            x = out
+
+
+class _StageBack:
+    def __init__(self, stage: _Stage, blocks: _Blocks, halved: bool) -> None:
+        self.stage = stage
+        self.panels = products.pack_transposed(stage.weights.kernel, halved)
+        self.sums = np.zeros((len(blocks.rows), 3, stage.padded_width), np.float32)
+        self.of_kernel = aligned_empty((blocks.tasks, *stage.weights.kernel.shape))
+
+    def find_pulls(self) -> None:
+        self.pulls = self._totals()[[OF_SHIFT, OF_SCALE]]
+        self.pulls[1] *= self.stage.precision**2
+
+    def gradients(self) -> Weights:
+        stage, totals, parts = self.stage, self._totals(), self.of_kernel
+        of_kernel = parts[0] if len(parts) == 1 else parts.sum(axis=0, out=aligned_empty(parts.shape[1:]))
+        if not stage.normalizes:
+            return Weights(of_kernel, totals[OF_SHIFT], slope=totals[OF_SLOPE])
+        of_bias = np.zeros(stage.width, np.float32)
+        return Weights(of_kernel, of_bias, totals[OF_SCALE] * stage.precision, totals[OF_SHIFT], totals[OF_SLOPE])
+
+    def _totals(self) -> np.ndarray:
+        return self.sums[:, :, : self.stage.width].sum(axis=0)  # type: ignore[no-any-return]
+
+
+class Backward:
+    """From the gradient of a forward pass's output. It leaves that pass as it is, so there can be several."""
+
+    def __init__(self, forward: Forward, gradient: np.ndarray) -> None:
+        self._forward, self._gradient = forward, gradient
+        self._stages = [_StageBack(stage, forward.blocks, forward.halved) for stage in reversed(forward.stages)]
+        self.of_x = aligned_empty(forward.x.shape)
+        forward.blocks.run(self._block, [back.find_pulls for back in self._stages if back.stage.normalizes])
+
+    def of_weights(self) -> list[Weights]:
+        """Apart from the rest, so that the tables' gradients need not wait for it."""
+        with np.errstate(all="ignore"):
+            return [back.gradients() for back in reversed(self._stages)]
+
+    def _block(self, number: int, rows: slice) -> Iterator[None]:
+        forward, gradient = self._forward, self._gradient[rows]
+        task, earlier_blocks = divmod(number, forward.blocks.per_task)
+        for back in self._stages:
+            stage, sums = back.stage, back.sums[number]
+            x, product = stage.inputs[number], stage.products[number]
+            incoming = gradient
+            if back is self._stages[0]:  # which is TensorFlow's, and must stay as it is
+                gradient = aligned_empty(incoming.shape)
+            if stage.is_plain_relu:
+                activations.relu_back(incoming, product, stage.boost, sums, gradient)
+            else:
+                activations.activate_back(
+                    incoming, product, stage.units, rows.start, stage.key, stage.boost, sums, gradient
+                )
+            if stage.normalizes:
+                yield
+                activations.normalize_back(gradient, product, stage.units, forward.shares[rows], back.pulls)
+            products.multiply_transposed(x, gradient, back.of_kernel[task], earlier_blocks > 0, forward.halved)
+            of_x = self.of_x[rows] if back is self._stages[-1] else aligned_empty(x.shape)
+            products.multiply(gradient, back.panels, of_x, forward.halved)
+            gradient = of_x
