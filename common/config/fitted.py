@@ -13,6 +13,7 @@ SMALL = "small"
 _LARGE_DATA = 10_000_000  # training rows; the published recipes come from the Criteo logs and the like
 _FEWEST_HELD_OUT, _MOST_HELD_OUT = 100, 100_000
 _LONGEST_GAP = 500  # steps between validations, in a long epoch
+_SHORTEST_GAP = 150  # steps between validations, below which one that is no better says little
 _NO_SCHEDULE = {"warmup_samples": 0, "decay_start_samples": 0, "decay_samples": 0}
 # What is fitted again for the data of a run that continues another.
 LENGTH = ("epochs", "eval_every", "holdout_rows", "early_stopping", "plateau_factor", "plateau_patience", "decay_share")
@@ -32,7 +33,7 @@ FAMILIES = {
     "linear": Family((0.01, 0.01), (0.01, 0.01), lambda fields: 0.75 * fields, 0.00025),
     "factorized": Family((0.02, 0.003), (0.01, 0.002), lambda fields: 0.075 * fields * (fields + 9), 0.001),
     "products": Family((0.004, 0.002), (0.001, 0.001), lambda _: 300, 0.003),
-    "network": Family((0.004, 0.002), (0.001, 0.001), lambda _: 300, 0.02),
+    "network": Family((0.004, 0.002), (0.001, 0.001), lambda _: 300, 0.01),
     "normalized": Family((0.004, 0.002), (0.001, 0.001), lambda _: 3000, 0.05),
 }
 
@@ -90,19 +91,20 @@ def _length(shape: Shape, global_batch: int, chosen: Mapping[str, Any]) -> dict[
 
     every = _LONGEST_GAP if epoch > 2 * _LONGEST_GAP else None
     gap = min(every or epoch, epoch)
-    steps_of_patience = max(3 * gap, 450)  # a network may need a while to find its first interaction
+    # A network may be at chance for hundreds of steps before it finds its first interaction.
+    waits, steps_of_patience = (3, 3 * gap) if gap >= _SHORTEST_GAP else (2, 800)
     patience = chosen.get("early_stopping") or math.ceil(
         steps_of_patience / min(chosen.get("eval_every") or gap, epoch)
     )
     return {
         **plain,
-        "epochs": max(math.ceil(4 * steps_of_patience / epoch), 3),
+        "epochs": max(math.ceil(12 * max(gap, _SHORTEST_GAP) / epoch), 3),
         "decay_share": 0.4,  # for a run that is still gaining by then
         "holdout_rows": spare,
         "eval_every": every,
         "early_stopping": patience,
         "plateau_factor": 0.2,
-        "plateau_patience": math.ceil(patience / 3),
+        "plateau_patience": math.ceil(patience / waits),
     }
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import mxzoo
+from common.base.dense_files import AVERAGE_SUFFIX
 from common.base.tf_compat import separate_graph, tf
 from common.config import fitted
 from common.data.dataset import open_dataset
@@ -19,11 +20,13 @@ from common.training.planning import plan
 from mxzoo.cli.main import build_parser
 from tests import runs
 from tests.release.runs.make import RUNS, TINY
+from tests.report.test_report import report
 from tests.shop_log import ROLES, shop_columns
 from tests.training.tiny import csv_rows
 
 RELEASE = Path(__file__).parent.parent / "release"
 ROWS = 2700  # of `data`'s training split
+SPENDING = pd.DataFrame({"shop": list("ab") * 200, "price": np.sin(np.arange(400))}).eval("spend = 5 + 3 * price")
 
 
 def shop(rows, seed=0):
@@ -39,6 +42,23 @@ def data(tmp_path_factory):
 @pytest.fixture(scope="module")
 def run(data):
     return mxzoo.train("dcnv2", data, data.with_name("run"), importance_rows=0)
+
+
+@pytest.fixture(scope="module")
+def regression(tmp_path_factory):
+    """So short that its weights are still moving."""
+    folder = tmp_path_factory.mktemp("regression")
+    data = mxzoo.prepare("table", SPENDING[:300], test_file=SPENDING[300:], target="spend", out=folder / "data")
+    return mxzoo.train("lr", data, folder / "run", epochs=1, set={"numeric": "floats"}, importance_rows=0)
+
+
+def exported_scores(run, frame, folder):
+    ((rows, _),) = run.encoder.read([frame])
+    export = run.export(folder / "export")
+    with separate_graph(), tf.Session() as session:
+        signature = tf.saved_model.load(session, ["serve"], str(export)).signature_def["serving_default"]
+        feeds = {tensor.name: getattr(rows, name) for name, tensor in signature.inputs.items()}
+        return session.run(signature.outputs["score"].name, feeds)[:, 0]
 
 
 def planned(recipe, data, *flags, out="nowhere", **variables):
@@ -64,7 +84,7 @@ def test_the_printed_flags_give_the_same_run_and_a_resume_goes_on_as_an_unbroken
     lines = [line for line in capsys.readouterr().out.splitlines() if line.startswith(("fitted", "the network"))]
     flags = [word for line in lines for word in line.partition(": ")[2].split()]
     named, chosen = planned("dcnv2", data, "--preset", "small", *flags), planned("dcnv2", data)
-    assert replace(named.settings, preset="auto", decay_share=0, eval_every=None) == chosen.settings
+    assert replace(named.settings, preset="auto", eval_every=None) == chosen.settings
     assert named.model_cfg == chosen.model_cfg
     resumed = mxzoo.train("dcnv2", data, tmp_path / "run", max_steps=152)
     assert csv_rows(resumed.path / "evaluation.csv")[:2] == csv_rows(run.path / "evaluation.csv")[:2]
@@ -79,12 +99,23 @@ def test_lengths_reach_the_scores_and_the_export(run, tmp_path):
     frame = shop(2).iloc[[0, 0]].assign(history=["I1", "I1|I1|I1"])  # the same mean
     scores = run.predict(frame)
     assert scores[0] != pytest.approx(scores[1], rel=1e-4)
-    ((rows, _),) = run.encoder.read([frame])
-    export = run.export(tmp_path / "export")
-    with separate_graph(), tf.Session() as session:
-        signature = tf.saved_model.load(session, ["serve"], str(export)).signature_def["serving_default"]
-        feeds = {tensor.name: getattr(rows, name) for name, tensor in signature.inputs.items()}
-        np.testing.assert_allclose(session.run(signature.outputs["score"].name, feeds)[:, 0], scores, atol=1e-5)
+    np.testing.assert_allclose(exported_scores(run, frame, tmp_path), scores, atol=1e-5)
+
+
+def test_predict_and_the_export_score_with_the_averaged_weights(regression, tmp_path):
+    frame = SPENDING.iloc[[0, 0]].assign(price=[-1.0, 1.0])
+    ((rows, _),) = regression.encoder.read([frame])
+    state, (target,) = runs.saved_state(regression.path), regression.encoder.schema.targets
+    change = np.ptp(rows.dense) * target.deviation
+    averaged, newest = (change * state[name].item() for name in ("linear/kernel" + AVERAGE_SUFFIX, "linear/kernel"))
+    assert abs(averaged - newest) > 0.01
+    for scores in (regression.predict(frame), exported_scores(regression, frame, tmp_path)):
+        assert scores[1] - scores[0] == pytest.approx(averaged, abs=1e-4)
+
+
+def test_a_regressions_report_has_the_error_of_a_constant_as_its_baseline(regression):
+    (baseline,) = (row for row in report(regression.path).rows if row[0].startswith("Baseline"))
+    assert f"{SPENDING.spend[300:].std(ddof=0):.4f}" in baseline
 
 
 def test_a_label_that_only_a_historys_length_tells_is_learnt(tmp_path):
@@ -163,6 +194,11 @@ def test_every_model_gets_valid_settings_at_every_size(model, data, monkeypatch)
         settings = planned(model, data, "--preset", "auto").settings
         assert settings.holdout_rows <= rows // 10 and settings.epochs >= 1 and not settings.warmup_samples
         assert bool(settings.early_stopping) == (rows >= 1000)
+
+
+def test_an_unknown_family_is_named(data):
+    with pytest.raises(mxzoo.UserError, match=r"one of linear, .*got 'deep'"):
+        planned(replace(load_recipe("deepfm"), family="deep"), data)
 
 
 def test_a_plain_recipe_keeps_what_it_names(data):
