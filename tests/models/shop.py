@@ -79,10 +79,12 @@ def bag_lookup(features, ids, table):
 class Scorer:
     """A model with its small preset, on a batch of unknown size. Every table and variable is `drawn`."""
 
-    def __init__(self, name, schema=None, batch_norm=False, training=False, **changes):
+    def __init__(self, name, schema=None, batch_norm=False, training=False, lengths=False, **changes):
         recipe, schema = load_recipe(name), schema or shop()
         cfg = EasyDict({**recipe.model_cfg, **recipe.presets["small"].model_cfg, "dropout": 0.0, **changes})
         model = load_definition(name)(cfg, schema)
+        if lengths:
+            model.features.read_lengths()
         self.objective = model.objective
         self.features = features = model.features
         self.weights = {key: drawn(key, (schema.id_count, table.dim)) for key, table in model.tables.items()}

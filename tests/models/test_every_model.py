@@ -50,6 +50,11 @@ def test_padding_stays_out_of_a_training_batch_s_statistics(name):
 
 
 @every_model
+def test_every_model_takes_the_lengths_that_the_default_preset_adds(name):
+    assert np.isfinite(Scorer(name, lengths=True)()).all()
+
+
+@every_model
 def test_data_without_ids_is_refused(name):
     with pytest.raises(UserError, match=f"{name} needs a categorical feature.* it has numeric features"):
         define(name, Schema(PRICE[:1], ()))

@@ -13,9 +13,10 @@ from .optimizer import optimizers
 def define(cfg: mz.EasyDict, schema: mz.Schema) -> mz.Model:
     features = mz.Features(schema, recipe.name, cfg.numeric)
     tables = {"embeddings": mz.Table(cfg.emb_dim, cfg.emb_stddev)}
-    dense_sizes = [feature.width for feature in features.dense]
 
     def forward(net: mz.Network, inputs: mz.Inputs) -> mz.tf.Tensor:
+        # A run adds the histories' lengths, one float each, after `define` has returned.
+        dense_sizes = [feature.width for feature in features.dense] + [1] * len(features.measured)
         return autoint(net, cfg, inputs.fields("embeddings"), inputs.dense, dense_sizes)
 
     return mz.Model(features, tables, forward, optimizers, loss_scale)
