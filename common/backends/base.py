@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import importlib
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Callable, Mapping, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Iterator, Mapping, NamedTuple, Sequence
 
 from common.base.tf_compat import tf
 
@@ -61,6 +61,12 @@ class Backend(abc.ABC):
     def table_initializer(self, stddev: float, seed: int) -> Any:
         """A truncated normal, or zeros if `stddev` is 0."""
         return tf.truncated_normal_initializer(stddev=stddev, seed=seed) if stddev else tf.constant_initializer(0.0)
+
+    def batch_dataset(
+        self, generate: Callable[[], Iterator[Any]], dtypes: Mapping[str, Any], shapes: Mapping[str, list[Any]]
+    ) -> Any:
+        """A dataset of the dicts of arrays that `generate` gives."""
+        return tf.data.Dataset.from_generator(generate, dtypes, {name: tf.TensorShape(s) for name, s in shapes.items()})
 
     def pooling_options(self, bags: Sequence[int]) -> dict[str, Any] | None:
         """Keywords with which `sparse_lookup` itself sums bags of these sizes, without padding. None if it cannot."""

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Callable, Sequence
+import itertools
+from typing import TYPE_CHECKING, Any, Callable, Iterator, Mapping, Sequence
+
+import numpy as np
 
 from common.backends.base import Backend, DenseLayer
 from common.backends.names import VENDOR_NAMES
@@ -10,6 +13,7 @@ from common.base.machine import threads_per_rank
 from common.base.tf_compat import tf
 from common.portable.api import config, extras, patches
 from common.portable.api.dense_op import DenseOp
+from common.portable.api.features import without_autotuning
 from common.portable.api.names import MODULES
 from common.portable.api.optimizers import SparseAdagrad
 from common.portable.api.state import graph_state
@@ -21,6 +25,7 @@ if TYPE_CHECKING:
     from common.config.settings import Settings
 
 _WORTH_AN_OP = 1 << 22  # multiplications, which take as long as a call of Python from the graph
+_VALUES_AT_ONCE, _BATCHES_AT_ONCE = 1 << 17, 16
 _NARROW = 64  # a narrower product is bound by memory, so bfloat16 gains nothing
 
 
@@ -58,6 +63,23 @@ class Portable(Backend):
 
     def dropout(self, x: tf.Tensor, rate: float, seed: int, stream: tf.Tensor) -> tf.Tensor:
         return x * _mask(x, rate, _seeds(seed, stream), kept=1 / (1 - rate), dropped=0.0)
+
+    def batch_dataset(
+        self, generate: Callable[[], Iterator[Any]], dtypes: Mapping[str, Any], shapes: Mapping[str, list[Any]]
+    ) -> Any:
+        """Small batches go over in stacks, since each element that Python hands to TensorFlow has a cost."""
+        count = min(_VALUES_AT_ONCE // max(int(np.prod(shape)) for shape in shapes.values()), _BATCHES_AT_ONCE)
+
+        def stacks() -> Iterator[dict[str, np.ndarray]]:
+            batches = generate()
+            for stack in iter(lambda: list(itertools.islice(batches, count)), []):
+                yield {name: np.array([batch[name] for batch in stack]) for name in dtypes}
+
+        if count > 1:
+            dataset = super().batch_dataset(stacks, dtypes, {name: [None, *s] for name, s in shapes.items()}).unbatch()
+        else:
+            dataset = super().batch_dataset(generate, dtypes, shapes)
+        return without_autotuning(dataset)
 
     def pooling_options(self, bags: Sequence[int]) -> dict[str, Any] | None:
         """The unpooled tensor is never built."""

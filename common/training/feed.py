@@ -41,10 +41,10 @@ class Channel:
             "weight": (tf.float32, [batch_size]),
             TIMESTAMP: (tf.int64, []),
         }
-        self.dataset = tf.data.Dataset.from_generator(
+        self.dataset = sdk.current().batch_dataset(
             self._generate,
             {name: dtype for name, (dtype, _) in described.items()},
-            {name: tf.TensorShape(shape) for name, (_, shape) in described.items()},
+            {name: shape for name, (_, shape) in described.items()},
         )
 
     def next_batch(self, dataset: Any) -> dict[str, tf.Tensor]:

@@ -80,7 +80,7 @@ class Graph:
             step, unread = self.step, self._job.forwards[True].unread
             op = tf.group(step.op, unread) if unread else step.op
             looped = sdk.util.set_iteration_per_loop(self.session, op, self.loop)
-            self._train_fetches = [looped, step.loss, step.rate, step.skips, self._score_fetches(self.train_feed)]
+            self._train_fetches = [looped, step.loss, step.rate, step.skips, *self._score_fetches(self.train_feed)]
             # The hook's own test, step % interval, would never hold after a resume inside a loop; `evict` is the timer.
             self._evictor = sdk.EvictHook(settings.evicts, evict_time_interval=I32, evict_step_interval=1)
             self._evictor.begin()
@@ -104,7 +104,7 @@ class Graph:
     def train_loop(self) -> tuple[float, float, np.ndarray, Scores]:
         """Run `loop` steps. Gives the last one's loss, learning rate, `Step.skips` and scores."""
         try:
-            _, loss, rate, skips, scores = self._run(self._train_fetches)
+            _, loss, rate, skips, *scores = self._run(self._train_fetches)
         except tf.errors.OutOfRangeError:
             self.train_feed.raise_failure()
             raise

@@ -196,6 +196,15 @@ def without_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
     return tf.autograph.experimental.do_not_convert(lambda *args: function(*args))
 
 
+def without_autotuning(dataset: Any) -> Any:
+    """In TensorFlow 2 the tuner sleeps for ever longer spells, and closing or restarting an iterator waits for it."""
+    options = tf.data.Options()
+    if not hasattr(options, "autotune"):
+        return dataset
+    options.autotune.enabled = False
+    return dataset.with_options(options)
+
+
 def eos_map(dataset: Any, librec: Any, channel_id: int, max_train_steps: int = -1, max_eval_steps: int = -1) -> Any:
     """The ranks agree on the end of the data in the lookup's first message, so only the limit is applied here."""
     check_int("channel_id", channel_id, 0, 1)

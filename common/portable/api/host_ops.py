@@ -8,7 +8,6 @@ import numpy as np
 
 from common.base.tf_compat import tf
 from common.portable.api.state import graph_state
-from common.portable.engine.memory import kernel_input
 
 _GRADIENT = "MxzooAttachedGradient"
 _failures: list[BaseException] = []
@@ -24,7 +23,7 @@ def host_op(
 
     def guarded(*arrays: np.ndarray) -> Any:
         try:
-            return function(*(_as_kernel_input(array) for array in arrays))
+            return function(*map(_as_kernel_input, arrays))
         except Exception as error:
             _failures.append(error)
             raise StopIteration from None  # the one exception that TensorFlow passes on without logging it
@@ -44,8 +43,8 @@ def take_failure() -> BaseException | None:
 
 
 def _as_kernel_input(array: Any) -> np.ndarray:
-    array = np.asarray(array)
-    return kernel_input(array, array.dtype)
+    """As `kernel_input`, for an array or a NumPy scalar."""
+    return np.asarray(array) if array.flags.carray else np.array(array, order="C")
 
 
 def with_gradient(value: tf.Tensor, source: tf.Tensor, gradient: Callable[[tf.Tensor], Any]) -> tf.Tensor:

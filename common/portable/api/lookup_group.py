@@ -7,6 +7,8 @@ The arrows are gradients. Forwards, the rows stay in the engine, and `distinct_r
 
 from __future__ import annotations
 
+import functools
+import operator
 from typing import Sequence
 
 import numpy as np
@@ -80,7 +82,7 @@ class LookupGroup:
         def forward(_: np.ndarray, start: np.ndarray, shape: np.ndarray) -> np.ndarray:
             inverse, weights = self._inverse(start, shape), self._lookup.weights
             if bag_of is None:
-                return rows.gather(weights, inverse, dim).reshape(*shape, dim)
+                return rows.gather(weights, inverse, dim).reshape(*shape.tolist(), dim)
             return rows.pool(weights, inverse, bag_of).reshape(shape[0], bag_of[-1] + 1, dim)
 
         def backward(gradient: np.ndarray, _: np.ndarray, start: np.ndarray, shape: np.ndarray) -> np.ndarray:
@@ -132,7 +134,8 @@ class LookupGroup:
         return [tf.stop_gradient(self._distinct_rows), tf.convert_to_tensor(start), tf.shape(self.parts[part])]
 
     def _inverse(self, start: np.ndarray, shape: np.ndarray) -> np.ndarray:
-        return self._lookup.plan.inverse[int(start) : int(start) + int(shape.prod())]
+        first = start.item()
+        return self._lookup.plan.inverse[first : first + functools.reduce(operator.mul, shape.tolist(), 1)]
 
     def _all_ids(self) -> tf.Tensor:
         flat = [tf.reshape(tf.cast(part, tf.int64), [-1]) for part in self.parts]

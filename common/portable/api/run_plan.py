@@ -24,6 +24,10 @@ class RunPlan(NamedTuple):
 
 def plan_run(state: GraphState, fetches: Any, feeds: Any, on_npu: bool = False) -> RunPlan:
     """`on_npu`: the session's options send its graph to the device."""
+    if type(fetches) is list and not feeds:  # a step that comes again finds its plan at once
+        known_plan = state.run_plans.get((tuple(map(id, fetches)), (), on_npu))
+        if known_plan:
+            return known_plan
     fetched = [_element(state, fetch) for fetch in _leaves(fetches)]
     fed = [_element(state, feed) for key in feeds or () for feed in tf.nest.flatten(key, expand_composites=True)]
     key = (tuple(map(id, fetched)), tuple(map(id, fed)), on_npu)  # the graph keeps its elements alive

@@ -6,6 +6,7 @@ import copy
 import threading
 from typing import Any, Callable
 
+from tensorflow.core.protobuf.config_pb2 import CallableOptions
 from tensorflow.python.ops.variables import Variable
 
 from common.base.machine import threads_per_rank
@@ -54,18 +55,20 @@ def run(
     run_metadata: Any = None,
 ) -> Any:
     state = graph_state(session.graph)
+    if not hasattr(session, "mxzoo_counts"):
+        session.mxzoo_counts, session.mxzoo_callables = StepCounts(state, session._config), {}
     device_options = npu_options(session._config)
     plan = plan_run(state, fetches, feed_dict, on_npu=device_options is not None)
     if rehearsal.active and plan.steps > 1 and device_options is not None:
         _check_device_loops(device_options, plan.steps)
-    if not hasattr(session, "mxzoo_counts"):
-        session.mxzoo_counts = StepCounts(state, session._config)
     counts, channel = session.mxzoo_counts, plan.channel
     for restarted in plan.restarted:
         counts.restart(restarted)
 
     def step() -> Any:
         try:
+            if channel and not (feed_dict or options or run_metadata) and _is_plain_list(fetches):
+                return _run_directly(session, fetches, plan.openers)
             return stock_run(session, [fetches, plan.openers], feed_dict, options, run_metadata)[0]
         except tf.errors.OpError as error:
             failure = take_failure() or error
@@ -85,6 +88,24 @@ def run(
             counts.ended(channel)
             raise
     return results
+
+
+def _is_plain_list(fetches: Any) -> bool:
+    return type(fetches) is list and all(isinstance(fetch, (tf.Tensor, tf.Operation)) for fetch in fetches)
+
+
+def _run_directly(session: tf.Session, fetches: list[Any], openers: list[tf.Operation]) -> list[Any]:
+    """`Session.run` takes its fetches apart anew at every call, which is a tenth of a small step's time."""
+    if session._closed:
+        raise RuntimeError("Attempted to use a closed Session.")
+    key = tuple(map(id, fetches))  # the graph keeps its elements alive
+    if key not in session.mxzoo_callables:
+        names = [fetch.name for fetch in fetches if isinstance(fetch, tf.Tensor)]
+        targets = [op.name for op in (*fetches, *openers) if isinstance(op, tf.Operation)]
+        session._extend_graph()
+        session.mxzoo_callables[key] = session._Callable(session, CallableOptions(fetch=names, target=targets))
+    values = iter(session.mxzoo_callables[key]())
+    return [next(values) if isinstance(fetch, tf.Tensor) else None for fetch in fetches]
 
 
 def _check_device_loops(options: Any, steps: int) -> None:

@@ -43,7 +43,7 @@ class DistributedTable:
     def lookup(
         self, plan: KeyPlan, training: bool, timestamp: int = 0, send_count: int | None = None, want_held: bool = False
     ) -> Lookup:
-        self._check_send_count(int(plan.owner_counts.max()), send_count)
+        self._check_send_count(max(plan.owner_counts.tolist()), send_count)
         occurrences = plan.occurrences() if training and self.shard.admission else None
         served = plan
         if self.ranks.size > 1:

@@ -93,17 +93,18 @@ class Shard:
             refused = counts < self.admission.access_threshold
             entries[refused] = -1
             is_new &= ~refused
-        new = np.flatnonzero(is_new)
+        (new,) = is_new.nonzero()
         if isinstance(self._top, CacheTier):
             self._check_cache(self._top, entries, len(new))
-        self.reserve(len(new))
+        if len(new):
+            self.reserve(len(new))
+            entries[new] = new_entries = self.index.insert(keys[new])
+            _mark(self.changed.array, new_entries)
         if self.admission:
             self.admission.record(keys, counts, timestamp)
-        new_keys = keys[new]
-        entries[new] = new_entries = self.index.insert(new_keys)
-        _mark(self.changed.array, new_entries)
         places = self._top.pin(entries, is_new) if isinstance(self._top, CacheTier) else entries
-        self._factory.fill(self._top.rows, places[new], new_keys)
+        if len(new):
+            self._factory.fill(self._top.rows, places[new], keys[new])
         self._step_keys, self._step_entries, self._step_places = keys, entries, places
         return gather(self._top.rows, places, self.dim)
 
@@ -119,7 +120,7 @@ class Shard:
         if gradients.shape != (len(keys), self.dim):
             raise UserError(f"table {self.name!r}: got gradients of shape {gradients.shape} for {len(keys)} keys")
         gradients, hyper = kernel_input(gradients, np.float32), kernel_input(hyper, np.float32)
-        if np.array_equal(keys, self._step_keys):
+        if keys.dtype == np.int64 and keys.tobytes() == self._step_keys.tobytes():
             _mark(self.changed.array, self._step_entries)
             self._apply(rule, self._top.rows, self._step_places, keys, gradients, hyper)
             return
@@ -258,10 +259,12 @@ class Shard:
         gradients: np.ndarray,
         hyper: np.ndarray,
     ) -> None:
-        padding = places[np.isin(keys, self._padding_keys) & (places >= 0)] if len(self._padding_keys) else places[:0]
-        frozen = rows[padding, : self.dim]
+        if len(self._padding_keys):
+            padding = places[np.isin(keys, self._padding_keys) & (places >= 0)]
+            frozen = rows[padding, : self.dim]
         share_out(lambda part: rule(rows, places[part], gradients[part], hyper), len(places), gradients.size)
-        rows[padding, : self.dim] = frozen
+        if len(self._padding_keys):
+            rows[padding, : self.dim] = frozen
 
 
 @kernel

@@ -37,8 +37,11 @@ def for_each_block(work: Callable[[slice], None], rows: int, block_rows: int) ->
 
 def share_out(work: Callable[[slice], None], rows: int, floats: int) -> None:
     """One block for each thread, or fewer where `work` touches few `floats` in all."""
-    parts = max(1, min(_count, floats // _WORTH_A_THREAD))
-    for_each_block(work, rows, max(1, -(-rows // parts)))
+    parts = min(_count, floats // _WORTH_A_THREAD)
+    if parts > 1:
+        for_each_block(work, rows, max(1, -(-rows // parts)))
+    elif rows:
+        work(slice(0, rows))
 
 
 @lru_cache(maxsize=None)
