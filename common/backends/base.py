@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 class DenseLayer(NamedTuple):
     """A product, then whatever of bias, batch norm, activation and dropout it has."""
 
-    weights: Mapping[str, tf.Variable]  # kernel; bias; gamma and beta of batch norm; slope, for a PReLU
-    relu: bool = False
+    weights: Mapping[str, tf.Variable]  # kernel; bias; gamma and beta of batch norm; slope, of PReLU or Dice
+    activation: str | None = None  # "relu", "prelu", or without batch norm "dice"
     dropout: float = 0.0
     seed: int = 0
 
@@ -77,9 +77,15 @@ class Backend(abc.ABC):
         raise NotImplementedError
 
     def faster_layers(
-        self, net: Any, x: tf.Tensor, layers: Sequence[DenseLayer], plain: Callable[[tf.Tensor], tf.Tensor]
-    ) -> tuple[tf.Tensor, list[tf.Tensor]] | None:
-        """If training has a faster way than `plain(x)`: that output, and each batch norm's mean and variance."""
+        self, net: Any, x: tf.Tensor, layers: Sequence[DenseLayer], plain: Callable[..., tf.Tensor]
+    ) -> list[tf.Tensor] | None:
+        """If training has a faster way than `plain(x)`: that output, then each normalised layer's mean and variance."""
+        return None
+
+    def faster_attention(
+        self, history: Sequence[tf.Tensor], variables: Sequence[tf.Variable], plain: Callable[..., tf.Tensor]
+    ) -> tf.Tensor | None:
+        """The same for DIN's attention `plain(events, target)` with one hidden layer. `history` adds the mask."""
         return None
 
     def zero_start_adagrad(self, learning_rate: Any, epsilon: float, by_address: bool) -> Any:

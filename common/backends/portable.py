@@ -11,22 +11,18 @@ from common.backends.base import Backend, DenseLayer
 from common.backends.names import VENDOR_NAMES
 from common.base.machine import threads_per_rank
 from common.base.tf_compat import tf
-from common.portable.api import config, extras, patches
-from common.portable.api.dense_op import DenseOp
+from common.portable.api import config, extras, fused_layers, patches
 from common.portable.api.features import without_autotuning
 from common.portable.api.names import MODULES
 from common.portable.api.optimizers import SparseAdagrad
 from common.portable.api.state import graph_state
 from common.portable.engine.dense_layers import Layer, Weights
 from common.portable.engine.lanes import HAS_BFLOAT16
-from common.portable.engine.relu_layers import pays_off
 
 if TYPE_CHECKING:
     from common.config.settings import Settings
 
-_WORTH_AN_OP = 1 << 22  # multiplications, which take as long as a call of Python from the graph
 _VALUES_AT_ONCE, _BATCHES_AT_ONCE = 1 << 17, 16
-_NARROW = 64  # a narrower product is bound by memory, so bfloat16 gains nothing
 
 
 class Portable(Backend):
@@ -62,7 +58,8 @@ class Portable(Backend):
         return options
 
     def dropout(self, x: tf.Tensor, rate: float, seed: int, stream: tf.Tensor) -> tf.Tensor:
-        return x * _mask(x, rate, _seeds(seed, stream), kept=1 / (1 - rate), dropped=0.0)
+        seeds = tf.stack([tf.constant(seed, tf.int64), stream])
+        return x * extras.dropout_mask(x.shape.as_list(), rate, seeds, kept=1 / (1 - rate), dropped=0.0)
 
     def batch_dataset(
         self, generate: Callable[[], Iterator[Any]], dtypes: Mapping[str, Any], shapes: Mapping[str, list[Any]]
@@ -89,17 +86,17 @@ class Portable(Backend):
         return graph_state().training.groups[table].distinct()
 
     def faster_layers(
-        self, net: Any, x: tf.Tensor, layers: Sequence[DenseLayer], plain: Callable[[tf.Tensor], tf.Tensor]
-    ) -> tuple[tf.Tensor, list[tf.Tensor]] | None:
-        stack = [Layer(Weights(**layer.weights), layer.relu, layer.dropout, layer.seed) for layer in layers]
+        self, net: Any, x: tf.Tensor, layers: Sequence[DenseLayer], plain: Callable[..., tf.Tensor]
+    ) -> list[tf.Tensor] | None:
+        stack = [Layer(Weights(**layer.weights), layer.activation, layer.dropout, layer.seed) for layer in layers]
         halved = net.mixed_precision and HAS_BFLOAT16
-        if not (_can_fuse(x) and _gains(int(x.shape[0]), stack, halved)):
-            return None
-        if not halved and _is_mostly_zeros(x, stack):
-            kernels, biases = [layer.weights.kernel for layer in stack], [layer.weights.bias for layer in stack]
-            seeds = tf.stack([_seeds(layer.seed, net.dropout_stream) for layer in stack])
-            return extras.relu_layers(x, kernels, biases, stack[0].dropout, seeds), []
-        return DenseOp(stack, halved, plain).apply(x, net.row_weights, net.dropout_stream)
+        return fused_layers.dense_layers(x, stack, net.row_weights, net.dropout_stream, halved, plain)
+
+    def faster_attention(
+        self, history: Sequence[tf.Tensor], variables: Sequence[tf.Variable], plain: Callable[..., tf.Tensor]
+    ) -> tf.Tensor | None:
+        events, target, mask = history
+        return fused_layers.target_attention(events, target, mask, variables, plain)
 
     def zero_start_adagrad(self, learning_rate: Any, epsilon: float, by_address: bool) -> Any:
         return SparseAdagrad(learning_rate, 0.0, "Adagrad", epsilon=epsilon)
@@ -108,36 +105,3 @@ class Portable(Backend):
         engine = table.engine
         tiers = engine.shard.tier_report()
         return {"keys": table.size(), "largest_send_count": engine.largest_send_count, "tiers": tiers}
-
-
-def _can_fuse(x: tf.Tensor) -> bool:
-    """The op keeps one pass for its gradient, so it cannot be inside a loop."""
-    graph = tf.get_default_graph()
-    is_inside = graph.building_function or graph._get_control_flow_context() is not None
-    return x.dtype == tf.float32 and x.shape.is_fully_defined() and not is_inside
-
-
-def _gains(rows: int, layers: Sequence[Layer], halved: bool) -> bool:
-    """Whether the op beats TensorFlow's own, whose float32 products are as fast when nothing else is to be done."""
-    first = layers[0]
-    if first.dropout or first.weights.gamma is not None:
-        return True
-    shapes = [layer.weights.kernel.shape.as_list() for layer in layers]
-    if rows * sum(inputs * units for inputs, units in shapes) < _WORTH_AN_OP:
-        return False
-    return first.relu or (halved and min(shapes[0]) >= _NARROW)
-
-
-def _is_mostly_zeros(x: tf.Tensor, layers: Sequence[Layer]) -> bool:
-    """Whether products that pass over the zeros of ReLU and dropout beat dense ones."""
-    first, (rows, inputs) = layers[0], x.shape.as_list()
-    widths = [inputs, *(int(layer.weights.kernel.shape[1]) for layer in layers)]
-    return first.weights.gamma is None and first.weights.slope is None and pays_off(rows, widths, first.dropout)
-
-
-def _mask(x: tf.Tensor, rate: float, seeds: tf.Tensor, kept: float, dropped: float) -> tf.Tensor:
-    return extras.dropout_mask(x.shape.as_list(), rate, seeds, kept, dropped)
-
-
-def _seeds(seed: int, stream: tf.Tensor) -> tf.Tensor:
-    return tf.stack([tf.constant(seed, tf.int64), stream])

@@ -9,7 +9,7 @@ import pytest
 
 from common import sdk
 from common.base.tf_compat import separate_graph, tf
-from common.modeling.layers import Network, glorot_uniform, prelu, relu
+from common.modeling.layers import Network, dice, glorot_uniform, prelu, relu, target_attention
 from common.portable.engine import threads
 from common.portable.engine.lanes import HAS_BFLOAT16
 
@@ -21,7 +21,7 @@ def portable(monkeypatch):
     sdk.select("portable")
     sdk.init()
     monkeypatch.setattr(threads, "_count", 1)
-    monkeypatch.setattr("common.backends.portable._WORTH_AN_OP", 0)
+    monkeypatch.setattr("common.portable.api.fused_layers._WORTH_AN_OP", 0)
     monkeypatch.setattr("common.portable.engine.dense_layers._WORTH_A_TASK", 1)
     monkeypatch.setattr("common.portable.engine.dense_layers._BLOCK_FLOATS", 1)
     yield
@@ -65,12 +65,21 @@ def mlp(widths, dropout=0.0, activation=relu):
     return lambda net, x: net.mlp("mlp", x, widths, dropout, activation, bias=glorot_uniform)
 
 
+def attention(net, x):
+    """Over histories of none to three events."""
+    mask = np.float32(np.arange(3) < np.arange(int(x.shape[0]))[:, None] % 4)
+    events = tf.reshape(x[:, :51], [-1, 3, 17]) * mask[:, :, None] / 4
+    return target_attention(net, "attention", events, x[:, 50:] / 4, [19], tf.constant(mask))
+
+
 @pytest.mark.parametrize(
     ("layers", "batch_norm", "real"),
     [
         (mlp([1], 0.5), False, None),
         (mlp([70, 5, 128, 33], 0.3), False, None),
         (mlp([70, 17], activation=prelu), False, None),
+        (mlp([70, 17], 0.2, dice), False, 900),
+        (attention, False, None),
         (mlp([130, 48], 0.2), True, None),
         (mlp([20, 9], 0.2, prelu), True, 300),  # whole blocks are padding
     ],
@@ -87,8 +96,9 @@ def test_outputs_statistics_and_gradients_are_those_of_ordinary_ops(layers, batc
         np.testing.assert_array_equal(values, fused[name], name)
 
 
-def test_a_loss_may_hold_gradients():
-    layers, x = mlp([20, 9], 0.2), normal(60, 7)
+@pytest.mark.parametrize("layers", [mlp([20, 9], 0.2), attention])
+def test_a_loss_may_hold_gradients(layers):
+    x = normal(60, 67)
     expected, _ = results(layers, x, penalised=True, batch_norm=True, ordinary_ops=True)
     fused, products = results(layers, x, penalised=True, batch_norm=True)
     assert products == 0
@@ -136,7 +146,7 @@ from common.portable.engine import lanes, products
 assert (lanes.WIDE, lanes.HAS_BFLOAT16) == (8, False)
 left, right = np.float32(np.random.RandomState(0).randint(-9, 9, (2, 531, 531)))
 left, right, out = left[:37].copy(), right[:27].copy(), np.empty((37, 27), np.float32)
-products.multiply(left, products.pack_transposed(right, False), out, False)
+products.multiply(left, products.pack_transposed(right, False), out, False, False)
 assert np.array_equal(out, left @ right.T)
 """
 

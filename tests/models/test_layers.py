@@ -78,3 +78,15 @@ def test_sparse_layers_pass_on_what_is_not_finite():
     (output, *_), relus = output_and_gradients(x, [8, 8], 2)
     assert relus == 0
     assert np.flatnonzero(np.isnan(output).any(axis=1)).tolist() == [1000]
+
+
+def test_batch_norm_scores_many_rows_as_it_does_few():
+    x = np.random.RandomState(0).normal(size=(300, 5)).astype(np.float32)
+    with tf.Graph().as_default(), tf.Session() as session:
+        many, few = (Network(1, batch_norm=True).mlp("mlp", tf.constant(rows), [7, 3]) for rows in (x, x[:9]))
+        for number, variable in enumerate(tf.global_variables()):
+            variable.load(np.random.RandomState(number).uniform(0.5, 2, variable.shape.as_list()), session)
+        assert (many.op.inputs[0].op.type, few.op.inputs[0].op.type) == ("BiasAdd", "AddV2")
+        many, few = session.run([many, few])
+    assert few.any()
+    np.testing.assert_allclose(many[:9], few, rtol=1e-5, atol=1e-5)

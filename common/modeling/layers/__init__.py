@@ -16,7 +16,7 @@ from common.modeling.layers.core import (
     sigmoid,
     width,
 )
-from common.modeling.layers.experts import gated_mixtures
+from common.modeling.layers.experts import gated_mixtures, stacked_experts
 from common.modeling.layers.initializers import (
     Initializer,
     glorot_normal,
@@ -85,6 +85,7 @@ __all__ = [
     "sigmoid",
     "softmax_over_events",
     "split_heads",
+    "stacked_experts",
     "target_attention",
     "top_events",
     "transformer_block",

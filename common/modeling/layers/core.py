@@ -17,6 +17,8 @@ from common.base.tf_compat import tf
 from common.modeling.layers.initializers import Initializer, glorot_uniform, ones, zeros
 
 _UNFIT_FOR_NAMES = re.compile(r"[^A-Za-z0-9_./-]")  # a feature may have a Chinese name, and a variable may not
+_EPSILON = 1e-3  # of batch norm
+_FEW_ROWS = 256
 
 Activation = Callable[["Network", str, tf.Tensor], tf.Tensor]
 
@@ -81,6 +83,21 @@ class Network:
     @property
     def training(self) -> bool:
         return self.row_weights is not None
+
+    @property
+    def may_fuse(self) -> bool:
+        """Whether a layer should ask the back end for a faster way than ordinary ops."""
+        return self.dropout_stream is not None and not self.ordinary_ops
+
+    def in_ordinary_ops(self, layer: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
+        """`layer(net, *inputs)` as a function of the inputs, for a back end to build later, on the same variables."""
+        scope = tf.get_variable_scope()
+
+        def build(*inputs: tf.Tensor) -> tf.Tensor:
+            with tf.variable_scope(scope):
+                return layer(replace(self, statistics=[], ordinary_ops=True), *inputs)
+
+        return build
 
     def add_loss(self, loss: tf.Tensor) -> None:
         """A scalar is added to the batch's mean loss, and a [batch] to each row's."""
@@ -147,13 +164,15 @@ class Network:
         def plain(net: Network, x: tf.Tensor) -> tf.Tensor:
             for number, units in enumerate(widths):
                 layer = f"{name}/layer_{number}"
-                x = net.linear(layer, x, units, kernel, bias)
                 if net.batch_norm:
-                    x = net.normalize(f"{layer}/batch_norm", x, mask=mask)
+                    x = net._normalized_linear(layer, x, units, kernel, bias, mask)
+                else:
+                    x = net.linear(layer, x, units, kernel, bias)
                 x = net.dropout(layer, activation(net, layer, x), dropout)
             return x
 
-        if not widths or x.shape.ndims != 2 or mask is not None or activation not in (relu, prelu):
+        known = (relu, prelu) if self.batch_norm else (relu, prelu, dice)
+        if not widths or x.shape.ndims != 2 or mask is not None or activation not in known:
             return plain(self, x)
         layers, averages = [], []
         for number, shape in enumerate(zip([width(x), *widths], widths)):  # the variables of `plain`, in its order
@@ -164,9 +183,11 @@ class Network:
                 averages += self._moving_averages(f"{layer}/batch_norm", units)
                 weights["gamma"] = self.variable(f"{layer}/batch_norm/gamma", units, ones)
                 weights["beta"] = self.variable(f"{layer}/batch_norm/beta", units, zeros)
-            if activation is prelu:
+            if activation is dice:
+                averages += self._moving_averages(f"{layer}/dice", units)
+            if activation is not relu:
                 weights["slope"] = self.variable(f"{layer}/alpha", units, zeros)
-            layers.append(DenseLayer(weights, True, dropout, self.dropout_seed(layer)))
+            layers.append(DenseLayer(weights, activation.__name__, dropout, self.dropout_seed(layer)))
         return self._by_backend(x, layers, averages, plain)
 
     def dropout(self, name: str, x: tf.Tensor, rate: float) -> tf.Tensor:
@@ -180,7 +201,7 @@ class Network:
         return self.seed << 32 | zlib.crc32(name.encode())
 
     def normalize(
-        self, name: str, x: tf.Tensor, learned: bool = True, epsilon: float = 1e-3, mask: tf.Tensor | None = None
+        self, name: str, x: tf.Tensor, learned: bool = True, epsilon: float = _EPSILON, mask: tf.Tensor | None = None
     ) -> tf.Tensor:
         """Batch norm over the real rows of this rank's batch; in scoring, by the moving averages.
 
@@ -211,19 +232,25 @@ class Network:
         plain: Callable[[Network, tf.Tensor], tf.Tensor],
     ) -> tf.Tensor:
         """`plain(self, x)`, in a faster way if this is a training step and the back end has one."""
-        if self.dropout_stream is None or self.ordinary_ops:
-            return plain(self, x)
-        scope = tf.get_variable_scope()
-
-        def again(x: tf.Tensor) -> tf.Tensor:
-            with tf.variable_scope(scope):
-                return plain(replace(self, statistics=[], ordinary_ops=True), x)
-
-        found = sdk.current().faster_layers(self, x, layers, again)
+        found = sdk.current().faster_layers(self, x, layers, self.in_ordinary_ops(plain)) if self.may_fuse else None
         if found is None:
             return plain(self, x)
-        self.statistics += zip(averages, found[1])
+        self.statistics += zip(averages, found[1:])
         return found[0]
+
+    def _normalized_linear(
+        self, name: str, x: tf.Tensor, units: int, kernel: Initializer, bias: Initializer, mask: tf.Tensor | None
+    ) -> tf.Tensor:
+        """To score more rows than the kernel has, batch norm is applied to the weights, which are smaller."""
+        rows, norm = x.shape.as_list()[0] or 0, f"{name}/batch_norm"
+        if self.training or x.shape.ndims != 2 or rows <= max(width(x), _FEW_ROWS):
+            return self.normalize(norm, self.linear(name, x, units, kernel, bias), mask=mask)
+        weights = self.variable(f"{name}/kernel", [width(x), units], kernel)
+        offsets = self.normalize(norm, self.variable(f"{name}/bias", [units], bias))
+        scale = self.variable(f"{norm}/gamma", [units], ones) * tf.rsqrt(
+            self._moving_averages(norm, [units])[1] + _EPSILON
+        )
+        return tf.nn.bias_add(tf.matmul(x, weights * scale), offsets)
 
     def _moving_averages(self, name: str, shape: Sequence[int]) -> list[tf.Variable]:
         starts = {"moving_mean": zeros, "moving_variance": ones}

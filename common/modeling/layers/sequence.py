@@ -8,9 +8,10 @@ from typing import Sequence
 
 import numpy as np
 
+from common import sdk
 from common.base.tf_compat import tf
 from common.modeling.layers.core import Network, join, layer_norm, leaky_relu, prelu, width
-from common.modeling.layers.initializers import glorot_normal
+from common.modeling.layers.initializers import glorot_normal, glorot_uniform, zeros
 
 _LEFT_OUT = -1e4  # as good as minus infinity in a softmax, and fits half precision
 
@@ -64,11 +65,32 @@ def join_heads(x: tf.Tensor) -> tf.Tensor:
     return tf.reshape(tf.transpose(x, [0, 2, 1, 3]), [-1, length, heads * head_width])
 
 
-def target_attention(net: Network, name: str, events: tf.Tensor, target: tf.Tensor, units: Sequence[int]) -> tf.Tensor:
+def target_attention(
+    net: Network, name: str, events: tf.Tensor, target: tf.Tensor, units: Sequence[int], mask: tf.Tensor | None = None
+) -> tf.Tensor:
     """DIN's sum over events e of a(e, target) e, where a is an MLP of [e, target, e * target]: [batch, width].
 
     There is no softmax, so the sum keeps the strength of an interest. Padded events must be zeros, and so add nothing.
+    With their `mask`, a back end may pass over them.
     """
+
+    def plain(net: Network, events: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
+        return _weighted_events(net, name, events, target, units)
+
+    if mask is None or len(units) != 1 or not net.may_fuse:
+        return plain(net, events, target)
+    variables = [  # those of `plain`, in its order
+        net.variable(f"{name}/layer_0/kernel", [3 * width(events), units[0]], glorot_uniform),
+        net.variable(f"{name}/layer_0/bias", units, zeros),
+        net.variable(f"{name}/layer_0/alpha", units, zeros),
+        net.variable(f"{name}/output/kernel", [units[0], 1], glorot_uniform),
+        net.variable(f"{name}/output/bias", [1], zeros),
+    ]
+    faster = sdk.current().faster_attention((events, target, mask), variables, net.in_ordinary_ops(plain))
+    return plain(net, events, target) if faster is None else faster
+
+
+def _weighted_events(net: Network, name: str, events: tf.Tensor, target: tf.Tensor, units: Sequence[int]) -> tf.Tensor:
     length = int(events.shape[1])
     candidate = tf.tile(target[:, None], [1, length, 1])
     pairs = join(events, candidate, events * candidate)

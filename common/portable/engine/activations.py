@@ -10,17 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from common.base.jit import inlined, kernel
+from common.base.jit import kernel
 from common.portable.engine.dropout import kept_lanes
-from common.portable.engine.lanes import WIDE, by_sign, load_wide, store
+from common.portable.engine.lanes import WIDE, add_to, by_sign, exp, load_wide, store
 
 CENTRE, SCALE, SHIFT, SLOPE = range(4)
-OF_SHIFT, OF_SCALE, OF_SLOPE = range(3)  # rows of `sums`: the gradients of those
-
-
-@inlined
-def _add(sums: np.ndarray, row: int, column: int, left: int, values: Any) -> None:
-    store(sums, row, column, left, load_wide(sums, row, column, left) + values)
+OF_SHIFT, OF_SCALE, OF_SLOPE, OF_DICE_BIAS = range(4)  # rows of `sums`: the gradients of those
 
 
 @kernel
@@ -62,9 +57,9 @@ def activate_back(
             if key[2]:
                 incoming = incoming * kept_lanes((first_row + row) * width + c, key[0], key[1], key[2], boost)
             of_y = by_sign(y, incoming, incoming * load_wide(units, SLOPE, c, left))
-            _add(sums, OF_SHIFT, c, WIDE, of_y)
-            _add(sums, OF_SCALE, c, WIDE, of_y * centred)
-            _add(sums, OF_SLOPE, c, WIDE, by_sign(y, np.float32(0), incoming * y))
+            add_to(sums, OF_SHIFT, c, WIDE, of_y)
+            add_to(sums, OF_SCALE, c, WIDE, of_y * centred)
+            add_to(sums, OF_SLOPE, c, WIDE, by_sign(y, np.float32(0), incoming * y))
             store(out, row, c, left, of_y)
 
 
@@ -76,8 +71,54 @@ def relu_back(gradient: np.ndarray, outputs: np.ndarray, boost: np.float32, sums
         for c in range(0, width, WIDE):
             left = width - c
             of_y = by_sign(load_wide(outputs, row, c, left), load_wide(gradient, row, c, left) * boost, np.float32(0))
-            _add(sums, OF_SHIFT, c, WIDE, of_y)
+            add_to(sums, OF_SHIFT, c, WIDE, of_y)
             store(out, row, c, left, of_y)
+
+
+@kernel
+def dice(products: np.ndarray, units: np.ndarray, first_row: int, key: Any, boost: np.float32, out: np.ndarray) -> None:
+    """As `activate`, but x (p + (1 - p) slope), with x = product + shift and p = sigmoid((product - centre) scale)."""
+    rows, width = products.shape
+    for row in range(rows):
+        for c in range(0, width, WIDE):
+            left = width - c
+            product, slope = load_wide(products, row, c, left), load_wide(units, SLOPE, c, left)
+            p = 1 / (1 + exp((load_wide(units, CENTRE, c, left) - product) * load_wide(units, SCALE, c, left)))
+            y = (product + load_wide(units, SHIFT, c, left)) * (p + (1 - p) * slope)
+            if key[2]:
+                y = y * kept_lanes((first_row + row) * width + c, key[0], key[1], key[2], boost)
+            store(out, row, c, left, y)
+
+
+@kernel
+def dice_back(
+    gradient: np.ndarray,
+    products: np.ndarray,
+    units: np.ndarray,
+    first_row: int,
+    key: Any,
+    boost: np.float32,
+    sums: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """As `activate_back`. What bypasses the sigmoid is divided by the scale, which `normalize_back` undoes."""
+    rows, width = products.shape
+    for row in range(rows):
+        for c in range(0, width, WIDE):
+            left = width - c
+            product, slope = load_wide(products, row, c, left), load_wide(units, SLOPE, c, left)
+            centred, scale = product - load_wide(units, CENTRE, c, left), load_wide(units, SCALE, c, left)
+            p, x = 1 / (1 + exp(0 - centred * scale)), product + load_wide(units, SHIFT, c, left)
+            incoming = load_wide(gradient, row, c, left)
+            if key[2]:
+                incoming = incoming * kept_lanes((first_row + row) * width + c, key[0], key[1], key[2], boost)
+            of_slope, bypassing = incoming * x * (1 - p), incoming * (p + (1 - p) * slope)
+            of_normalized = of_slope * p * (1 - slope)
+            add_to(sums, OF_SHIFT, c, WIDE, of_normalized)
+            add_to(sums, OF_SCALE, c, WIDE, of_normalized * centred)
+            add_to(sums, OF_SLOPE, c, WIDE, of_slope)
+            add_to(sums, OF_DICE_BIAS, c, WIDE, bypassing)
+            store(out, row, c, left, of_normalized + bypassing / scale)
 
 
 @kernel
@@ -87,11 +128,11 @@ def measure(products: np.ndarray, shares: np.ndarray, moments: np.ndarray) -> No
     total = shares.sum()
     for row in range(rows if total else 0):
         for c in range(0, width, WIDE):
-            _add(moments, 0, c, WIDE, load_wide(products, row, c, width - c) * (shares[row] / total))
+            add_to(moments, 0, c, WIDE, load_wide(products, row, c, width - c) * (shares[row] / total))
     for row in range(rows):
         for c in range(0, width, WIDE):
             centred = load_wide(products, row, c, width - c) - load_wide(moments, 0, c, WIDE)
-            _add(moments, 1, c, WIDE, centred * centred * shares[row])
+            add_to(moments, 1, c, WIDE, centred * centred * shares[row])
 
 
 @kernel

@@ -11,15 +11,14 @@ from typing import Any, Callable, Iterator, NamedTuple, Sequence
 import numpy as np
 
 from common.portable.engine import activations, products
-from common.portable.engine.activations import CENTRE, OF_SCALE, OF_SHIFT, OF_SLOPE, SCALE, SHIFT, SLOPE
+from common.portable.engine.activations import CENTRE, OF_DICE_BIAS, OF_SCALE, OF_SHIFT, OF_SLOPE, SCALE, SHIFT, SLOPE
 from common.portable.engine.dropout import NO_DROPOUT, mask_key
 from common.portable.engine.lanes import WIDE
 from common.portable.engine.memory import aligned_empty
 from common.portable.engine.threads import for_each_block, thread_count
 from common.portable.engine.tiles import TILE_ROWS
 
-EPSILON = 1e-3  # of batch norm
-
+_NORM_EPSILON, _DICE_EPSILON = np.float32(1e-3), np.float32(1e-8)  # as the ordinary ops have them
 _BLOCK_FLOATS = 110_000  # in a block's widest layer; several such fit a core's second cache
 _WORTH_A_TASK = 1 << 21  # multiplications
 _TASKS = 8  # each has a gradient of its own for every weight, so there are more only for more threads
@@ -37,9 +36,18 @@ class Weights(NamedTuple):
 
 class Layer(NamedTuple):
     weights: Weights
-    relu: bool = True  # without it or a slope, the layer is linear
+    activation: str | None = None  # "relu", "prelu", or "dice", which cannot go with batch norm
     dropout: float = 0.0
     seed: Any = None  # of the dropout: a pair of int64
+
+    @property
+    def measures(self) -> bool:
+        """Whether it needs the batch's mean and variance."""
+        return self.weights.gamma is not None or self.activation == "dice"
+
+    @property
+    def is_plain_relu(self) -> bool:
+        return self.activation == "relu" and not self.measures
 
 
 class _Blocks:
@@ -76,28 +84,33 @@ class _Stage:
         self.weights = weights = layer.weights
         self.width = width = weights.kernel.shape[1]
         self.padded_width = width + -width % WIDE
-        self.normalizes = weights.gamma is not None
-        self.is_plain_relu = layer.relu and not self.normalizes and weights.slope is None
+        self.measures, self.is_plain_relu, self.is_dice = (
+            layer.measures,
+            layer.is_plain_relu,
+            layer.activation == "dice",
+        )
         self.key = mask_key(layer.dropout, layer.seed) if layer.dropout else NO_DROPOUT
         self.boost = np.float32(1 / (1 - layer.dropout))
         self.panels = products.pack(weights.kernel, halved)
         self.units = np.zeros((4, width), np.float32)
         self.units[SCALE] = 1
-        self.units[SLOPE] = (not layer.relu) if weights.slope is None else weights.slope
+        self.units[SLOPE] = (layer.activation is None) if weights.slope is None else weights.slope
         if weights.bias is not None:
             self.units[SHIFT] = weights.bias
         self.inputs: dict[int, np.ndarray] = {}
         self.products: dict[int, np.ndarray] = {}  # the outputs take their place in a plain ReLU layer
-        if self.normalizes:
+        if self.measures:
             self.moments = np.zeros((blocks, 2, self.padded_width), np.float32)
 
     def normalize(self, block_shares: np.ndarray) -> None:
-        """Subtracting the mean cancels the bias, which so only moves the mean that scoring will subtract."""
         self.variance = np.empty(self.width, np.float32)
         activations.join_moments(self.moments, block_shares, self.units[CENTRE], self.variance)
         self.mean = self.units[CENTRE] + self.units[SHIFT]
-        self.precision = 1 / np.sqrt(self.variance + np.float32(EPSILON))
-        self.units[SCALE], self.units[SHIFT] = self.weights.gamma * self.precision, self.weights.beta
+        self.precision = 1 / np.sqrt(self.variance + (_DICE_EPSILON if self.is_dice else _NORM_EPSILON))
+        if self.is_dice:
+            self.units[SCALE] = self.precision
+        else:  # batch norm cancels the bias, which so only moves the mean that scoring will subtract
+            self.units[SCALE], self.units[SHIFT] = self.weights.gamma * self.precision, self.weights.beta
 
 
 class Forward:
@@ -108,28 +121,32 @@ class Forward:
         self.stages = [_Stage(layer, len(self.blocks.rows), halved) for layer in layers]
         self.x, self.output = x, aligned_empty((len(x), self.stages[-1].width))
         waits = []
-        if any(stage.normalizes for stage in self.stages):
+        if any(stage.measures for stage in self.stages):
             self.shares = row_weights / np.float32(max(row_weights.sum(), 1))
             by_block = np.add.reduceat(self.shares, [rows.start for rows in self.blocks.rows])
-            waits = [lambda stage=stage: stage.normalize(by_block) for stage in self.stages if stage.normalizes]
+            waits = [lambda stage=stage: stage.normalize(by_block) for stage in self.stages if stage.measures]
         self.blocks.run(self._block, waits)
 
     @property
-    def statistics(self) -> list[np.ndarray]:
-        """The batch's mean and variance, for each layer with batch norm."""
-        return [moment for stage in self.stages if stage.normalizes for moment in (stage.mean, stage.variance)]
+    def outputs(self) -> list[np.ndarray]:
+        """The last layer's, then the batch's mean and variance for each layer that measures them."""
+        return [self.output, *(x for stage in self.stages if stage.measures for x in (stage.mean, stage.variance))]
+
+    def backward(self, gradient: np.ndarray) -> _Backward:
+        return _Backward(self, gradient)
 
     def _block(self, number: int, rows: slice) -> Iterator[None]:
         x = self.x[rows]
         for stage in self.stages:
             out = self.output[rows] if stage is self.stages[-1] else aligned_empty((len(x), stage.width))
             product = out if stage.is_plain_relu else aligned_empty(out.shape)
-            products.multiply(x, stage.panels, product, self.halved)
+            products.multiply(x, stage.panels, product, False, self.halved)
             stage.inputs[number], stage.products[number] = x, product
-            if stage.normalizes:
+            if stage.measures:
                 activations.measure(product, self.shares[rows], stage.moments[number])
                 yield
-            activations.activate(product, stage.units, rows.start, stage.key, stage.boost, out)
+            activate = activations.dice if stage.is_dice else activations.activate
+            activate(product, stage.units, rows.start, stage.key, stage.boost, out)
             x = out
 
 
@@ -137,38 +154,38 @@ class _StageBack:
     def __init__(self, stage: _Stage, blocks: _Blocks, halved: bool) -> None:
         self.stage = stage
         self.panels = products.pack_transposed(stage.weights.kernel, halved)
-        self.sums = np.zeros((len(blocks.rows), 3, stage.padded_width), np.float32)
+        self.sums = np.zeros((len(blocks.rows), 4, stage.padded_width), np.float32)
         self.of_kernel = aligned_empty((blocks.tasks, *stage.weights.kernel.shape))
 
     def find_pulls(self) -> None:
         self.pulls = self._totals()[[OF_SHIFT, OF_SCALE]]
         self.pulls[1] *= self.stage.precision**2
 
-    def gradients(self) -> Weights:
+    def gradients(self) -> list[np.ndarray]:
+        """Of the weights that the layer has."""
         stage, totals, parts = self.stage, self._totals(), self.of_kernel
         of_kernel = parts[0] if len(parts) == 1 else parts.sum(axis=0, out=aligned_empty(parts.shape[1:]))
-        if not stage.normalizes:
-            return Weights(of_kernel, totals[OF_SHIFT], slope=totals[OF_SLOPE])
-        of_bias = np.zeros(stage.width, np.float32)
-        return Weights(of_kernel, of_bias, totals[OF_SCALE] * stage.precision, totals[OF_SHIFT], totals[OF_SLOPE])
+        found = Weights(of_kernel, totals[OF_DICE_BIAS if stage.is_dice else OF_SHIFT], slope=totals[OF_SLOPE])
+        if stage.weights.gamma is not None:
+            of_gamma = totals[OF_SCALE] * stage.precision
+            found = found._replace(bias=np.zeros_like(of_gamma), gamma=of_gamma, beta=totals[OF_SHIFT])
+        return [gradient for gradient, weight in zip(found, stage.weights) if weight is not None]
 
     def _totals(self) -> np.ndarray:
         return self.sums[:, :, : self.stage.width].sum(axis=0)  # type: ignore[no-any-return]
 
 
-class Backward:
+class _Backward:
     """From the gradient of a forward pass's output. It leaves that pass as it is, so there can be several."""
 
     def __init__(self, forward: Forward, gradient: np.ndarray) -> None:
         self._forward, self._gradient = forward, gradient
         self._stages = [_StageBack(stage, forward.blocks, forward.halved) for stage in reversed(forward.stages)]
-        self.of_x = aligned_empty(forward.x.shape)
-        forward.blocks.run(self._block, [back.find_pulls for back in self._stages if back.stage.normalizes])
+        self.of_inputs = [aligned_empty(forward.x.shape)]
+        forward.blocks.run(self._block, [back.find_pulls for back in self._stages if back.stage.measures])
 
-    def of_weights(self) -> list[Weights]:
-        """Apart from the rest, so that the tables' gradients need not wait for it."""
-        with np.errstate(all="ignore"):
-            return [back.gradients() for back in reversed(self._stages)]
+    def of_weights(self) -> list[np.ndarray]:
+        return [gradient for back in reversed(self._stages) for gradient in back.gradients()]
 
     def _block(self, number: int, rows: slice) -> Iterator[None]:
         forward, gradient = self._forward, self._gradient[rows]
@@ -182,13 +199,12 @@ class Backward:
             if stage.is_plain_relu:
                 activations.relu_back(incoming, product, stage.boost, sums, gradient)
             else:
-                activations.activate_back(
-                    incoming, product, stage.units, rows.start, stage.key, stage.boost, sums, gradient
-                )
-            if stage.normalizes:
+                go_back = activations.dice_back if stage.is_dice else activations.activate_back
+                go_back(incoming, product, stage.units, rows.start, stage.key, stage.boost, sums, gradient)
+            if stage.measures:
                 yield
                 activations.normalize_back(gradient, product, stage.units, forward.shares[rows], back.pulls)
             products.multiply_transposed(x, gradient, back.of_kernel[task], earlier_blocks > 0, forward.halved)
-            of_x = self.of_x[rows] if back is self._stages[-1] else aligned_empty(x.shape)
-            products.multiply(gradient, back.panels, of_x, forward.halved)
+            of_x = self.of_inputs[0][rows] if back is self._stages[-1] else aligned_empty(x.shape)
+            products.multiply(gradient, back.panels, of_x, False, forward.halved)
             gradient = of_x

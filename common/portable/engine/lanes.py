@@ -6,6 +6,7 @@ the scalar operation would, and nothing is fused unasked, so results do not depe
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any, Callable
 
@@ -16,6 +17,7 @@ from numba.core import cgutils, codegen
 from numba.extending import models, overload, register_model
 
 from common.base.intrinsics import intrinsic, row_address
+from common.base.jit import inlined
 
 # Numba keeps a kernel's cache apart for each such set.
 _FEATURES = codegen.get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
@@ -187,3 +189,44 @@ def nonzero_bits(_: Any, lanes: Any) -> Any:
         return builder.zext(builder.bitcast(flags, ir.IntType(lanes.count)), ir.IntType(64))
 
     return types.uint64(lanes), generate
+
+
+@intrinsic
+def total(_: Any, lanes: Any) -> Any:
+    """The sum of the lanes, by halves."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (sums,) = args
+        while sums.type.count > 1:
+            half = sums.type.count // 2
+            sums = builder.fadd(*(shuffle(builder, sums, sums, list(range(n, n + half))) for n in (0, half)))
+        return builder.extract_element(sums, cgutils.int32_t(0))
+
+    return types.float32(lanes), generate
+
+
+@intrinsic
+def exp(_: Any, lanes: Any) -> Any:
+    """As 2^n e^r, with n whole and the series of e^r. Arguments are clamped to ±80."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        def constant(value: float, kind: Any = x.type) -> Any:
+            return kind([value] * kind.count)
+
+        for test, limit in (("<", constant(-80.0)), (">", constant(80.0))):
+            x = builder.select(builder.fcmp_ordered(test, x, limit), limit, x)
+        whole = _llvm("rint")(builder, builder.fmul(x, constant(1 / math.log(2))))
+        rest, series = emit_multiply_add(builder, whole, constant(-math.log(2)), x), constant(1 / 720)
+        for power in reversed(range(6)):
+            series = emit_multiply_add(builder, series, rest, constant(1 / math.factorial(power)))
+        words = ir.VectorType(cgutils.int32_t, x.type.count)
+        exponent = builder.shl(builder.add(builder.fptosi(whole, words), constant(127, words)), constant(23, words))
+        return builder.fmul(series, builder.bitcast(exponent, x.type))
+
+    return _typed(emit, lanes)
+
+
+@inlined
+def add_to(array: Any, row: int, column: int, count: int, values: Any) -> None:
+    """`+=` for what `load_wide` reads."""
+    store(array, row, column, count, load_wide(array, row, column, count) + values)

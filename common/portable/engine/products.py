@@ -91,10 +91,10 @@ def _tiles(
 
 
 @kernel
-def multiply(left: np.ndarray, panels: np.ndarray, out: np.ndarray, halved: bool) -> None:
-    """`out = left @ right`, from the panels of `right`."""
+def multiply(left: np.ndarray, panels: np.ndarray, out: np.ndarray, accumulate: bool, halved: bool) -> None:
+    """`out = left @ right`, or `+=`, from the panels of `right`."""
     no = np.bool_(False)  # a plain False would be a type of its own, and be compiled for again
-    _tiles(_pair_columns(left) if halved else left, no, panels, out, no, halved)
+    _tiles(_pair_columns(left) if halved else left, no, panels, out, accumulate, halved)
 
 
 @kernel

@@ -25,4 +25,4 @@ def interest(net: mz.Network, name: str, cfg: mz.EasyDict, history: mz.History) 
     """The sum over events e of a(e, candidate) e: [batch, width]."""
     if cfg.get("pooled"):  # a released program's cfg lacks the key
         return layers.mean_of_events(history.events, history.mask)
-    return layers.target_attention(net, name, history.events, history.target, cfg.attention_units)
+    return layers.target_attention(net, name, history.events, history.target, cfg.attention_units, history.mask)

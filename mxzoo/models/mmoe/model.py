@@ -13,7 +13,8 @@ def mmoe(net: mz.Network, cfg: mz.EasyDict, fields: tf.Tensor, dense: tf.Tensor 
             f"mmoe needs an expert of a layer or more, got experts={cfg.experts} and expert_units={cfg.expert_units}"
         )
     x = layers.join(layers.flatten(fields), dense)
-    experts = [net.mlp(f"expert_{number}", x, cfg.expert_units, cfg.dropout) for number in range(cfg.experts)]
+    names = [f"expert_{number}" for number in range(cfg.experts)]
+    experts = layers.stacked_experts(net, names, x, cfg.expert_units, cfg.dropout)
     mixtures = layers.gated_mixtures(net, [f"gate_{task}" for task in range(tasks)], x, experts)
     logits = []
     for task, mixture in enumerate(mixtures):
