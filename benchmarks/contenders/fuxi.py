@@ -6,7 +6,6 @@ This runs in FuxiCTR's own environment, and imports nothing of mxzoo.
 from __future__ import annotations
 
 import itertools
-import tempfile
 from typing import Any, Callable, Dict
 
 import numpy as np
@@ -21,8 +20,10 @@ Batch = Dict[str, torch.Tensor]
 class Model(BaseModel):  # type: ignore[misc]
     """`cfg` is the model_cfg of mxzoo's model of that name, with `batch_norm` added."""
 
-    def __init__(self, feature_map: FeatureMap, name: str, cfg: dict[str, Any], **options: Any) -> None:
-        super().__init__(feature_map, name, verbose=0, model_root=tempfile.gettempdir(), metrics=["AUC"], **options)
+    def __init__(
+        self, feature_map: FeatureMap, name: str, cfg: dict[str, Any], folder: str = "", **options: Any
+    ) -> None:
+        super().__init__(feature_map, name, verbose=0, model_root=folder, metrics=["AUC"], **options)
         self._cfg, self._logits = cfg, getattr(self, f"_{name}")
         self.embedding = layers.FeatureEmbeddingDict(feature_map, cfg["emb_dim"])
         size, tasks = feature_map.num_fields * cfg["emb_dim"], len(feature_map.labels)

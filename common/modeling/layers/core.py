@@ -193,7 +193,7 @@ class Network:
     def dropout(self, name: str, x: tf.Tensor, rate: float) -> tf.Tensor:
         """In training, zeros with probability `rate`, and the rest scaled up to keep the mean."""
         _check_dropout(rate)
-        if not (rate and self.training):
+        if not rate or self.dropout_stream is None:
             return x
         return sdk.current().dropout(x, rate, self.dropout_seed(name), self.dropout_stream)
 

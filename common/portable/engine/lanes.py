@@ -19,8 +19,9 @@ from numba.extending import models, overload, register_model
 from common.base.intrinsics import intrinsic, row_address
 from common.base.jit import inlined
 
-# Numba keeps a kernel's cache apart for each such set.
-_FEATURES = codegen.get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+# The instructions that Numba compiles for. It keeps a kernel's cache apart for each such set.
+_CHOSEN = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
+_FEATURES = codegen.get_host_cpu_features() if _CHOSEN is None else _CHOSEN
 HAS_BFLOAT16 = "+avx512bf16" in _FEATURES
 LANES = 8  # for a table's rows, which are short
 WIDE = 16 if "+avx512f" in _FEATURES else 8  # the processor's widest, for dense layers

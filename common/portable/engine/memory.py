@@ -71,7 +71,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray
     for extent in shape:
         size *= extent
     raw = np.empty(size + _TENSOR_ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % _TENSOR_ALIGNMENT)
+    return np.ndarray(shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % _TENSOR_ALIGNMENT)
 
 
 def kernel_input(array: np.ndarray, dtype: Any) -> np.ndarray:
