@@ -30,7 +30,7 @@ class Family(NamedTuple):
 
 # The more easily dense weights make up for small rows, the more L2 it takes to keep rare ids quiet.
 FAMILIES = {
-    "linear": Family((0.01, 0.01), (0.01, 0.01), lambda fields: 0.75 * fields, 0.00025),
+    "linear": Family((0.01, 0.01), (0.01, 0.01), lambda fields: 0.75 * fields, 0.01),
     "factorized": Family((0.02, 0.003), (0.01, 0.002), lambda fields: 0.075 * fields * (fields + 9), 0.001),
     "products": Family((0.004, 0.002), (0.001, 0.001), lambda _: 300, 0.003),
     "network": Family((0.004, 0.002), (0.001, 0.001), lambda _: 300, 0.01),
@@ -62,7 +62,8 @@ def preset_for(recipe: Recipe, shape: Shape, chosen: Mapping[str, Any], ranks: i
     named = {} if small else recipe.settings  # with nothing else to go by, a recipe is taken at its word
     chosen = {**named, **chosen}
     batch_size = chosen.get("batch_size") or max(_global_batch(shape.rows) // ranks, 1)
-    settings = {"batch_size": batch_size, **_length(shape, batch_size * ranks, chosen)}
+    is_convex = bool(small) and recipe.family == "linear"
+    settings = {"batch_size": batch_size, **_length(shape, batch_size * ranks, chosen, is_convex)}
     if not small:
         left_alone = (*named, "decay_share") if "epochs" in named else named
         return Preset({name: value for name, value in settings.items() if name not in left_alone})
@@ -78,14 +79,20 @@ def _global_batch(rows: int) -> int:
     return min(max(2 ** round(math.log2(wanted)), 16), 4096)
 
 
-def _length(shape: Shape, global_batch: int, chosen: Mapping[str, Any]) -> dict[str, Any]:
-    """Until validation stalls; or, with nothing to stop on or to go back to, a set length over which rates decay."""
+def _length(shape: Shape, global_batch: int, chosen: Mapping[str, Any], is_convex: bool) -> dict[str, Any]:
+    """Until validation stalls; or, with nothing to stop on or to go back to, a set length over which rates decay.
+
+    A convex model with L2 loses nothing by training on, so it gives up no rows to find out when to stop.
+    """
     epoch = math.ceil(shape.rows / global_batch)  # in steps
     spare = 0 if shape.has_valid else chosen.get("holdout_rows", shape.spare_rows)
-    stops = chosen.get("early_stopping", "epochs" not in chosen and chosen.get("checkpoints", True))
+    watches = shape.has_valid or "holdout_rows" in chosen or not is_convex
+    stops = chosen.get("early_stopping", watches and "epochs" not in chosen and chosen.get("checkpoints", True))
     plain = {name: getattr(Settings, name) for name in LENGTH}
     if not (stops and (shape.has_valid or spare)):
-        epochs = 1 if chosen.get("continue_from") else _set_epochs(epoch)
+        epochs = min(max(math.ceil(1000 / epoch), 3), 30) if is_convex else _set_epochs(epoch)
+        if chosen.get("continue_from"):
+            epochs = 1
         held_out = spare if chosen.get("plateau_factor") else 0
         return {**plain, "epochs": epochs, "decay_share": 0.5, "holdout_rows": held_out}
 

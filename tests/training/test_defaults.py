@@ -193,7 +193,7 @@ def test_every_model_gets_valid_settings_at_every_size(model, data, monkeypatch)
         monkeypatch.setattr("common.training.planning._shape_of", lambda _, shape=shape: shape)
         settings = planned(model, data, "--preset", "auto").settings
         assert settings.holdout_rows <= rows // 10 and settings.epochs >= 1 and not settings.warmup_samples
-        assert bool(settings.early_stopping) == (rows >= 1000)
+        assert bool(settings.early_stopping) == (rows >= 1000 and model != "lr")
 
 
 def test_an_unknown_family_is_named(data):
