@@ -30,8 +30,7 @@ class Family(NamedTuple):
 
 # The more easily dense weights make up for small rows, the more L2 it takes to keep rare ids quiet.
 FAMILIES = {
-    "linear": Family((0.01, 0.01), (0.01, 0.01), lambda fields: 0.75 * fields, 0.01),
-    "factorized": Family((0.02, 0.003), (0.01, 0.002), lambda fields: 0.075 * fields * (fields + 9), 0.001),
+    "shallow": Family((0.01, 0.01), (0.01, 0.01), lambda fields: 0.75 * fields, 0.01),
     "products": Family((0.004, 0.002), (0.001, 0.001), lambda _: 300, 0.003),
     "network": Family((0.004, 0.002), (0.001, 0.001), lambda _: 300, 0.01),
     "normalized": Family((0.004, 0.002), (0.001, 0.001), lambda _: 3000, 0.05),
@@ -43,6 +42,7 @@ class Shape(NamedTuple):
     fields: int  # features that are ids
     has_valid: bool
     spare_rows: int  # the last training rows, if they can stand in for a validation split; otherwise 0
+    buckets: int = 0  # fields that are the buckets of a number
 
 
 def is_made_for(recipe: Recipe, rows: int) -> bool:
@@ -62,8 +62,8 @@ def preset_for(recipe: Recipe, shape: Shape, chosen: Mapping[str, Any], ranks: i
     named = {} if small else recipe.settings  # with nothing else to go by, a recipe is taken at its word
     chosen = {**named, **chosen}
     batch_size = chosen.get("batch_size") or max(_global_batch(shape.rows) // ranks, 1)
-    is_convex = bool(small) and recipe.family == "linear"
-    settings = {"batch_size": batch_size, **_length(shape, batch_size * ranks, chosen, is_convex)}
+    is_shallow = bool(small) and recipe.family == "shallow"
+    settings = {"batch_size": batch_size, **_length(shape, batch_size * ranks, chosen, is_shallow)}
     if not small:
         left_alone = (*named, "decay_share") if "epochs" in named else named
         return Preset({name: value for name, value in settings.items() if name not in left_alone})
@@ -79,18 +79,18 @@ def _global_batch(rows: int) -> int:
     return min(max(2 ** round(math.log2(wanted)), 16), 4096)
 
 
-def _length(shape: Shape, global_batch: int, chosen: Mapping[str, Any], is_convex: bool) -> dict[str, Any]:
+def _length(shape: Shape, global_batch: int, chosen: Mapping[str, Any], is_shallow: bool) -> dict[str, Any]:
     """Until validation stalls; or, with nothing to stop on or to go back to, a set length over which rates decay.
 
-    A convex model with L2 loses nothing by training on, so it gives up no rows to find out when to stop.
+    L2 alone keeps a shallow model from learning rows by heart, so it gives up no rows to find out when to stop.
     """
     epoch = math.ceil(shape.rows / global_batch)  # in steps
     spare = 0 if shape.has_valid else chosen.get("holdout_rows", shape.spare_rows)
-    watches = shape.has_valid or "holdout_rows" in chosen or not is_convex
+    watches = shape.has_valid or "holdout_rows" in chosen or not is_shallow
     stops = chosen.get("early_stopping", watches and "epochs" not in chosen and chosen.get("checkpoints", True))
     plain = {name: getattr(Settings, name) for name in LENGTH}
     if not (stops and (shape.has_valid or spare)):
-        epochs = min(max(math.ceil(1000 / epoch), 3), 30) if is_convex else _set_epochs(epoch)
+        epochs = min(max(math.ceil(1000 / epoch), 3), 30) if is_shallow else _set_epochs(epoch)
         if chosen.get("continue_from"):
             epochs = 1
         held_out = spare if chosen.get("plateau_factor") else 0
@@ -125,7 +125,10 @@ def _optimization(recipe: Recipe, shape: Shape, is_small: bool) -> dict[str, Any
     if recipe.family not in FAMILIES:
         raise UserError(f"{recipe.name}: a recipe's family is one of {', '.join(FAMILIES)}, got {recipe.family!r}")
     family = FAMILIES[recipe.family]
-    table_l2 = min(family.prior(shape.fields) / shape.rows, family.most_l2)
+    prior = family.prior(shape.fields)
+    if 2 * shape.buckets > shape.fields:  # the floats carry each trend, which leaves their buckets little but noise
+        prior *= 4
+    table_l2 = min(prior / shape.rows, family.most_l2)
     rates = family.rates if is_small else family.published_rates
     return {
         "optimizer": "adam",

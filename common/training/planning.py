@@ -110,4 +110,4 @@ def _shape_of(dataset: Dataset) -> fitted.Shape:
     if len(np.unique(labels)) < 2:  # such rows cannot tell a better model from a worse one
         spare = 0
     fields = len(dataset.schema.of_kind(*ID_KINDS))
-    return fitted.Shape(train.rows, fields, "valid" in dataset.splits, spare)
+    return fitted.Shape(train.rows, fields, "valid" in dataset.splits, spare, len(dataset.schema.of_kind("bin")))

@@ -26,17 +26,17 @@ def layer_norm(w, name, x):
 
 def test_fm():
     def equation(w, row, dense):
-        return linear_model(w, row, dense) + sum(a @ b for a, b in combinations(vectors(w["embeddings"], row), 2))
+        return linear_model(w, row, dense) + 0.5 * sum(a @ b for a, b in combinations(vectors(w["embeddings"], row), 2))
 
-    assert_follows(Scorer("fm"), equation)
+    assert_follows(Scorer("fm", pair_scale=0.5), equation)
 
 
 def test_ffm():
     def equation(w, row, dense):
         v = [vector.reshape(8, 3) for vector in vectors(w["embeddings"], row)]
-        return linear_model(w, row, dense) + sum(v[i][j] @ v[j][i] for i, j in combinations(range(8), 2))
+        return linear_model(w, row, dense) + 0.5 * sum(v[i][j] @ v[j][i] for i, j in combinations(range(8), 2))
 
-    assert_follows(Scorer("ffm", emb_dim=3), equation)
+    assert_follows(Scorer("ffm", emb_dim=3, pair_scale=0.5), equation)
 
 
 @pytest.mark.parametrize(("cin_units", "hidden_units"), [([4], [5, 4]), ([2, 5, 3], [])])

@@ -193,11 +193,18 @@ def test_every_model_gets_valid_settings_at_every_size(model, data, monkeypatch)
         monkeypatch.setattr("common.training.planning._shape_of", lambda _, shape=shape: shape)
         settings = planned(model, data, "--preset", "auto").settings
         assert settings.holdout_rows <= rows // 10 and settings.epochs >= 1 and not settings.warmup_samples
-        assert bool(settings.early_stopping) == (rows >= 1000 and model != "lr")
+        assert bool(settings.early_stopping) == (rows >= 1000 and model not in ("lr", "fm", "ffm"))
+
+
+def test_a_shallow_model_stops_early_only_where_that_costs_no_rows_or_is_asked_for(data):
+    assert planned("lr", data).settings.holdout_rows == 0
+    assert planned("lr", data, "--early-stopping", 2).settings.holdout_rows == ROWS // 10
+    assert planned("lr", data, "--holdout-rows", 50).settings.early_stopping
+    assert fitted.preset_for(load_recipe("lr"), fitted.Shape(ROWS, 5, True, 0), {}, 1).settings["early_stopping"]
 
 
 def test_an_unknown_family_is_named(data):
-    with pytest.raises(mxzoo.UserError, match=r"one of linear, .*got 'deep'"):
+    with pytest.raises(mxzoo.UserError, match=r"one of shallow, .*got 'deep'"):
         planned(replace(load_recipe("deepfm"), family="deep"), data)
 
 

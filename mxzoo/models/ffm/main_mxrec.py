@@ -18,7 +18,7 @@ def define(cfg: mz.EasyDict, schema: mz.Schema) -> mz.Model:
     }
 
     def forward(net: mz.Network, inputs: mz.Inputs) -> mz.tf.Tensor:
-        return ffm(net, inputs.weights("weights"), inputs.fields("embeddings"), inputs.dense)
+        return ffm(net, cfg, inputs.weights("weights"), inputs.fields("embeddings"), inputs.dense)
 
     return mz.Model(features, tables, forward, optimizers, loss_scale)
 

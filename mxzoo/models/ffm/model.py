@@ -11,9 +11,9 @@ from mxzoo import layers, tf
 _WIDEST_ROW = 8192  # that mxRec's create_table takes
 
 
-def ffm(net: mz.Network, weights: tf.Tensor, fields: tf.Tensor, dense: tf.Tensor | None) -> tf.Tensor:
+def ffm(net: mz.Network, cfg: mz.EasyDict, weights: tf.Tensor, fields: tf.Tensor, dense: tf.Tensor | None) -> tf.Tensor:
     """weights [batch, n, 1], fields [batch, n, n emb_dim] and any dense values, to logits [batch, 1]."""
-    return net.first_order("linear", weights, dense) + layers.field_aware_dots(fields)
+    return net.first_order("linear", weights, dense) + cfg.pair_scale * layers.field_aware_dots(fields)
 
 
 def row_width(fields: int, emb_dim: int) -> int:

@@ -37,6 +37,12 @@ recipe = mz.Recipe(
             },
         ),
         "bars": _bars,
-        "frappe": _bars.shortened({"table_l2": 0.003}, emb_stddev=0.05, hidden_units=[64, 64], dropout=0.1),
+        "frappe": _bars.shortened(
+            {"table_l2": 0.002, "average_decay": 0.99, "early_stopping": 3},
+            emb_dim=16,
+            emb_stddev=0.05,
+            hidden_units=[48, 48],
+            dropout=0.1,
+        ),
     },
 )

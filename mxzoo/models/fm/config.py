@@ -8,6 +8,7 @@ model_cfg = mz.EasyDict(
     numeric="bins",  # how numbers are read: bins, floats or both
     emb_dim=10,
     emb_stddev=0.01,  # vectors that start at zero have no gradient, and stay there
+    pair_scale=1.0,  # of the pairs' sum; below 1, L2 holds the pairs back more than the single weights
 )
 
 _bars = mz.Preset.like_bars({"table_l2": 5e-6}, {"emb_stddev": 1e-4})
@@ -15,12 +16,12 @@ _bars = mz.Preset.like_bars({"table_l2": 5e-6}, {"emb_stddev": 1e-4})
 recipe = mz.Recipe(
     name="fm",
     model_cfg=model_cfg,
-    family="factorized",
+    family="shallow",
     settings={"batch_size": 4096, "epochs": 1},
     presets={
         "small": mz.Preset(
             {"batch_size": 512, "epochs": 3, **small_rates, "decay_share": 0.5, "access_threshold": 2},
-            {"numeric": "both", "emb_dim": 8, "emb_stddev": 0.001},
+            {"numeric": "both", "emb_dim": 8, "emb_stddev": 0.01, "pair_scale": 0.1},
         ),
         "bars": _bars,
         "frappe": _bars.shortened({"epochs": 15, "learning_rate": 0.02, "sparse_learning_rate": 0.02}),

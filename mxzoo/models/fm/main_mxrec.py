@@ -15,7 +15,7 @@ def define(cfg: mz.EasyDict, schema: mz.Schema) -> mz.Model:
     tables = {"weights": mz.Table(features.weights_dim, stddev=0), "embeddings": mz.Table(cfg.emb_dim, cfg.emb_stddev)}
 
     def forward(net: mz.Network, inputs: mz.Inputs) -> mz.tf.Tensor:
-        return fm(net, inputs.weights("weights"), inputs.fields("embeddings"), inputs.dense)
+        return fm(net, cfg, inputs.weights("weights"), inputs.fields("embeddings"), inputs.dense)
 
     return mz.Model(features, tables, forward, optimizers, loss_scale)
 
