@@ -116,7 +116,7 @@ def test_afn(training, hidden_units):
         scale = w[f"{name}/gamma"] / np.sqrt(variance + 1e-3)
         return (x - mean[:, None]) * scale[:, None] + w[f"{name}/beta"][:, None]
 
-    sizes = np.maximum(np.abs([centre + vectors(w["embeddings"], row) for row in ROWS]), 1e-4)
+    sizes = np.maximum(np.abs(centre + np.array([vectors(w["embeddings"], row) for row in ROWS])), 1e-4)
     factors = np.exp(batch_norm("log_norm", np.log(sizes)))
     products = np.stack([np.prod(factors ** powers[:, None], axis=1) for powers in w["powers/kernel"].T], axis=1)
     expected = []
