@@ -288,7 +288,8 @@ class _SplitStream:
         self._unwritten.clear()
 
     def _finish_file(self) -> None:
-        self._write_out()
+        if self._unwritten:
+            self._write_out()
         sync(self._path)
         self.finished.append(PartFile(self._path.name, self._file_rows, self._file_bytes, self._digest.hexdigest()))
         self._file_rows = self._file_bytes = 0

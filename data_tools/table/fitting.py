@@ -83,7 +83,7 @@ class Survey:
                 spellings, places = batch.values[column.name].distinct()
             counts = np.bincount(places, minlength=len(spellings))
             if not counts.all():
-                spellings, counts = spellings.filter(counts > 0), counts[counts > 0]
+                spellings, counts = spellings.filter(pa.array(counts > 0)), counts[counts > 0]
             tallies.append((column.vocabulary or column.name, _Tally(spellings.cast(pa.large_string()), counts)))
         return batch, tallies, {name: int(found.lengths.max(initial=1)) for name, found in tokens.items()}
 
