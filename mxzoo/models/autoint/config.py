@@ -51,6 +51,9 @@ recipe = mz.Recipe(
         ),
         "bars": _bars,
         "frappe": _bars.shortened(attention_layers=1, heads=2, head_width=8, hidden_units=[128, 128], dropout=0.2),
-        "ml1m": mz.Preset({"epochs": 6, **ml1m_rates, "decay_share": 0.5}, {"numeric": "bins"}),
+        "ml1m": mz.Preset(
+            {"epochs": 8, **ml1m_rates, "decay_share": 0.5, "table_l2": 5e-6, "average_decay": 0.995},
+            {"numeric": "bins"},
+        ),
     },
 )

@@ -49,12 +49,9 @@ recipe = mz.Recipe(
         ),
         "bars": _bars,
         "frappe": _bars.shortened(
-            {"epochs": 14, "decay_share": 0.7},
+            {"epochs": 20, "decay_share": 0.85, "sparse_learning_rate": 0.0015, "table_l2": 0.07},
             emb_dim=16,
-            first_units=[300],
-            second_units=[50],
             gate_units=[32],
-            dropout=0.3,
         ),
     },
 )
