@@ -72,22 +72,28 @@ class Features:
 
     def sum_bags(self, vectors: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
         """[batch, ids, dim] to [batch, bags, dim] in ordinary ops. The device does not read padding as zeros."""
-        vectors *= tf.cast(ids >= 0, tf.float32)[:, :, None]
-        runs = [(size, len(list(same))) for size, same in itertools.groupby(self.bags)]
-        parts = tf.split(vectors, [size * count for size, count in runs], axis=1)
-        dim = int(vectors.shape[-1])
-        sums = [tf.reduce_sum(tf.reshape(part, [-1, n, size, dim]), axis=2) for part, (size, n) in zip(parts, runs)]
-        return tf.concat(sums, axis=1)
+        return self._sum_each_bag(vectors * tf.cast(ids >= 0, tf.float32)[:, :, None])
 
     def bag_counts(self, ids: tf.Tensor) -> tf.Tensor:
         """[batch, bags]: the ids in each bag that are not padding."""
-        running = tf.gather(tf.cumsum(tf.cast(ids >= 0, tf.float32), axis=1), np.cumsum(self.bags) - 1, axis=1)
-        return running - tf.pad(running[:, :-1], [[0, 0], [1, 0]])
+        return self._sum_each_bag(tf.cast(ids >= 0, tf.float32))
 
     def average_bags(self, sums: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
         if not self._averaged.any():
             return sums
         return sums / tf.maximum(self.bag_counts(ids) * self._averaged.astype(np.float32), 1)[:, :, None]
+
+    def _sum_each_bag(self, values: tf.Tensor) -> tf.Tensor:
+        """Over the second axis. Neighbouring bags of one size are summed together."""
+        if max(self.bags) == 1:
+            return values
+        runs = [(size, len(list(same))) for size, same in itertools.groupby(self.bags)]
+        parts, rest = tf.split(values, [size * count for size, count in runs], axis=1), values.shape.as_list()[2:]
+        sums = [
+            part if size == 1 else tf.reduce_sum(tf.reshape(part, [-1, count, size, *rest]), axis=2)
+            for part, (size, count) in zip(parts, runs)
+        ]
+        return tf.concat(sums, axis=1)
 
     def _lay_out(self, fields: tuple[Feature, ...], sequences: tuple[Feature, ...]) -> None:
         self.fields, self.sequences = fields, sequences

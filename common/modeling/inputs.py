@@ -28,7 +28,7 @@ class Inputs:
     def __init__(self, features: Features, ids: tf.Tensor, dense: tf.Tensor, sum_bags: Callable[[str], tf.Tensor]):
         self._features, self._ids, self._all_dense, self._sum_bags = features, ids, dense, sum_bags
         self._views: Mapping[str, Features] | None = None
-        self._pooled: dict[str, tf.Tensor] = {}
+        self._pooled: dict[str, list[tf.Tensor]] = {}
         self.dense = self.floats()  # [batch, floats], or None if the model reads none
 
     @property
@@ -46,7 +46,7 @@ class Inputs:
         self, table: str, side: str | Iterable[str] | None = None, names: Iterable[str] | None = None
     ) -> tf.Tensor:
         """[batch, fields, dim]: all that the table reads, or those of some sides or names."""
-        view, pooled = self._view(table), self._lookup(table)
+        view, pooled = self._view(table), self._lookup(table)[0]
         chosen = view.choose(view.fields, side, names)
         if not chosen:
             raise UserError(
@@ -54,7 +54,7 @@ class Inputs:
                 "set has none; `mxzoo prepare table` sets sides with --user COLUMN, --item COLUMN and --context COLUMN"
             )
         if chosen == view.fields:
-            return pooled[:, : len(chosen)] if view.sequences else pooled
+            return pooled
         return _columns(pooled, [view.fields.index(field) for field in chosen])
 
     def floats(self, side: str | Iterable[str] | None = None, names: Iterable[str] | None = None) -> tf.Tensor | None:
@@ -92,9 +92,8 @@ class Inputs:
         for sequence in view.sequences:
             if sequence.target not in targets:
                 raise UserError(f"the table {table!r} reads {sequence.name}, so it must read {sequence.target} too")
-        lengths = [len(view.fields), *(sequence.length for sequence in view.sequences)]
-        fields, *events = tf.split(self._lookup(table), lengths, axis=1)
-        counts = tf.split(view.bag_counts(self._ids_of(view)), lengths, axis=1)[1:]
+        fields, *events = self._lookup(table)
+        counts = _fields_and_sequences(view, view.bag_counts(self._ids_of(view)))[1:]
         grouped: dict[str, list[tuple[Feature, tf.Tensor, tf.Tensor]]] = {}
         for sequence, vectors, count in zip(view.sequences, events, counts):
             grouped.setdefault(sequence.history or sequence.name, []).append((sequence, vectors, count))
@@ -126,11 +125,19 @@ class Inputs:
             return self._ids
         return tf.gather(self._ids, [self._features.id_columns.index(column) for column in view.id_columns], axis=1)
 
-    def _lookup(self, table: str) -> tf.Tensor:
+    def _lookup(self, table: str) -> list[tf.Tensor]:
+        """The fields, then each sequence. They come from one split, whose gradient is a single copy."""
         if table not in self._pooled:
             view = self._view(table)
-            self._pooled[table] = view.average_bags(self._sum_bags(table), self._ids_of(view))
+            self._pooled[table] = _fields_and_sequences(
+                view, view.average_bags(self._sum_bags(table), self._ids_of(view))
+            )
         return self._pooled[table]
+
+
+def _fields_and_sequences(view: Features, bags: tf.Tensor) -> list[tf.Tensor]:
+    lengths = [len(view.fields), *(sequence.length for sequence in view.sequences)]
+    return list(tf.split(bags, lengths, axis=1)) if view.sequences else [bags]
 
 
 def _columns(x: tf.Tensor, places: Sequence[int]) -> tf.Tensor:
