@@ -13,12 +13,13 @@ import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Mapping
+from typing import Any, Callable, Mapping
 
 ROOT = Path(__file__).resolve().parent.parent
 
 # What mxzoo sets for itself, given to everyone.
 _ALLOCATOR = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
+_BUILT_AT_ONCE = 2  # building takes the most memory
 _START_RANKS = (
     "import sys; from common.launch import start_ranks; sys.exit(start_ranks(sys.argv[2:], int(sys.argv[1])))"
 )
@@ -50,10 +51,12 @@ def cpu_model() -> str:
 def race(contenders: Mapping[str, Contender], warm_up: int, steps: int, rounds: int) -> None:
     """Fills in each contender's times and peak memory, and prints them."""
     with ExitStack() as stack:
-        connections = {}
-        for name, contender in contenders.items():  # one at a time, as building takes the most memory
-            connections[name] = _start(stack, name, contender)
-            _run(contender, connections[name], warm_up)
+        connections, names = {}, list(contenders)
+        for first in range(0, len(names), _BUILT_AT_ONCE):
+            started = {name: _start(stack, name, contenders[name]) for name in names[first : first + _BUILT_AT_ONCE]}
+            for name, connect in started.items():
+                connections[name] = connect()
+                _run(contenders[name], connections[name], warm_up)
         for _ in range(rounds):
             for name, contender in contenders.items():
                 contender.seconds.append(_run(contender, connections[name], steps) / steps)
@@ -70,7 +73,8 @@ def time_ratio(slow: Contender, fast: Contender, factor: float = 1) -> str:
     return f"{statistics.median(ratios):.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})"
 
 
-def _start(stack: ExitStack, name: str, contender: Contender) -> list[Any]:
+def _start(stack: ExitStack, name: str, contender: Contender) -> Callable[[], list[Any]]:
+    """Gives the function that waits for its ranks to connect."""
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     listener = stack.enter_context(socket.socket(socket.AF_UNIX))
     listener.bind(str(folder / "socket"))
@@ -91,16 +95,21 @@ def _start(stack: ExitStack, name: str, contender: Contender) -> list[Any]:
         preexec_fn=lambda: os.sched_setaffinity(0, cores),
     )
     stack.callback(process.wait)
-    connections: list[Any] = []
-    while len(connections) < contender.ranks:
-        try:
-            connection = stack.enter_context(listener.accept()[0])
-        except socket.timeout:
-            if process.poll() is not None:
-                sys.exit(f"{name} could not start:\n{(folder / 'log').read_text()}")
-        else:
-            connections.append((stack.enter_context(connection.makefile("rw")), folder / "log"))
-    return connections
+    stack.callback(listener.close)  # first, so that a process that was never accepted ends
+
+    def connect() -> list[Any]:
+        connections: list[Any] = []
+        while len(connections) < contender.ranks:
+            try:
+                connection = stack.enter_context(listener.accept()[0])
+            except socket.timeout:
+                if process.poll() is not None:
+                    sys.exit(f"{name} could not start:\n{(folder / 'log').read_text()}")
+            else:
+                connections.append((stack.enter_context(connection.makefile("rw")), folder / "log"))
+        return connections
+
+    return connect
 
 
 def _run(contender: Contender, connections: list[Any], steps: int) -> float:

@@ -21,8 +21,8 @@ from common.data.dataset import open_dataset
 from common.data.schema import DENSE_KINDS
 from common.modeling.catalog import load_recipe
 
-_ROWS = 1 << 20  # no row comes twice to a Criteo model, so new keys keep arriving
-_ROWS_A_ROUND = {256: 1 << 14, 4096: 1 << 15}
+_ROWS = 1 << 18  # no row comes twice in the usual rounds, so new keys keep arriving
+_ROWS_A_ROUND = {256: 1 << 13, 4096: 1 << 14}
 
 
 class Case(NamedTuple):
@@ -66,7 +66,7 @@ def contenders(case: Case, data: Path, batch: int, fuxictr: str | None) -> dict[
 def _columns(data: Path) -> Path:
     """The first rows as one array for each feature, for a peer that cannot read our files."""
     dataset, path = open_dataset(data), data.with_suffix(".npz")
-    rows, schema = dataset.split("train").read(0, _ROWS // 4), dataset.schema
+    rows, schema = dataset.split("train").read(0, _ROWS), dataset.schema
     arrays = {f"label_{number}": values for number, values in enumerate(rows.labels.T)}
     for feature in schema.features:
         values = (rows.dense if feature.kind in DENSE_KINDS else rows.ids)[:, schema.columns(feature)]
@@ -89,7 +89,7 @@ def main() -> None:
     parser.add_argument("--fuxictr", metavar="PYTHON")
     parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
     parser.add_argument("--batches", nargs="+", type=int, choices=list(_ROWS_A_ROUND), default=list(_ROWS_A_ROUND))
-    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
 
     rows = []
@@ -97,7 +97,7 @@ def main() -> None:
         for case in (CASES[name] for name in args.cases):
             data = Path(folder, case.workload.__name__)
             if not data.exists():
-                case.workload(data, _ROWS if case.workload is workloads.one_hot else _ROWS // 4)
+                case.workload(data, _ROWS)
             for batch in args.batches:
                 print(f"{case.title}, batch {batch}")
                 field, steps = contenders(case, data, batch, args.fuxictr), _ROWS_A_ROUND[batch] // batch

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import json
 import os
@@ -13,7 +14,10 @@ import time
 
 def main(address: str, builder: str, options: str) -> None:
     module, _, function = builder.partition(":")
+    gc.disable()  # building makes a million lasting objects
     step = getattr(importlib.import_module(f"benchmarks.contenders.{module}"), function)(**json.loads(options))
+    gc.freeze()
+    gc.enable()
     with socket.socket(socket.AF_UNIX) as connection:
         connection.connect(address)
         for line in connection.makefile():

@@ -50,6 +50,8 @@ class Portable(Backend):
 
     def session_config(self, settings: Settings, iterations_per_loop: int) -> tf.ConfigProto:
         options = tf.ConfigProto(intra_op_parallelism_threads=threads_per_rank(), inter_op_parallelism_threads=2)
+        if hasattr(options.experimental, "disable_thread_spinning"):  # an idle thread would keep a core from ours
+            options.experimental.disable_thread_spinning = True
         rewrites = options.graph_options.rewrite_options
         rewrites.arithmetic_optimization = rewrites.OFF  # it makes AddN, whose order of addition depends on timing
         if iterations_per_loop > 1:  # the runtime counts steps as the device does, by this option

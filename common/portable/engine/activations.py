@@ -16,6 +16,7 @@ from common.portable.engine.lanes import WIDE, add_to, by_sign, exp, load_wide, 
 
 CENTRE, SCALE, SHIFT, SLOPE = range(4)
 OF_SHIFT, OF_SCALE, OF_SLOPE, OF_DICE_BIAS = range(4)  # rows of `sums`: the gradients of those
+PULL = 4  # one more row: what flows back through the variance, for each unit of distance from the mean
 
 
 @kernel
@@ -136,27 +137,54 @@ def measure(products: np.ndarray, shares: np.ndarray, moments: np.ndarray) -> No
 
 
 @kernel
-def join_moments(parts: np.ndarray, shares: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> None:
-    """Of all rows, from `measure` of each block and its share of them."""
-    for unit in range(len(mean)):
+def join_moments(
+    parts: np.ndarray, shares: np.ndarray, gamma: np.ndarray, beta: np.ndarray, epsilon: float, units: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """From `measure` of each block and its share of the rows: mean, variance and 1 / deviation of product plus bias.
+
+    `units` comes with the bias as its shift, and leaves set up for batch norm; for Dice if `gamma` is empty.
+    """
+    width = units.shape[1]
+    mean, variance, precision = np.empty(width, np.float32), np.empty(width, np.float32), np.empty(width, np.float32)
+    for unit in range(width):
         centre = squares = 0.0
         for block in range(len(parts)):
             centre += np.float64(shares[block]) * parts[block, 0, unit]
         for block in range(len(parts)):
             squares += parts[block, 1, unit] + shares[block] * (parts[block, 0, unit] - centre) ** 2
-        mean[unit], variance[unit] = centre, squares
+        mean[unit], variance[unit], precision[unit] = (
+            centre + units[SHIFT, unit],
+            squares,
+            1 / np.sqrt(squares + epsilon),
+        )
+        units[CENTRE, unit], units[SCALE, unit] = centre, precision[unit]
+        if len(gamma):  # batch norm cancels the bias, which so only moves the mean that scoring will subtract
+            units[SCALE, unit], units[SHIFT, unit] = gamma[unit] * precision[unit], beta[unit]
+    return mean, variance, precision
+
+
+@kernel
+def join_sums(parts: np.ndarray, precision: np.ndarray, totals: np.ndarray) -> None:
+    """Adds the blocks' `sums` to `totals`. With a `precision`, the scale's gradient becomes that of gamma."""
+    for block in range(len(parts)):
+        for row in range(len(totals)):
+            for unit in range(totals.shape[1]):
+                totals[row, unit] += parts[block, row, unit]
+    for unit in range(len(precision)):
+        totals[OF_SCALE, unit] *= precision[unit]
+        totals[PULL, unit] = totals[OF_SCALE, unit] * precision[unit]
 
 
 @kernel
 def normalize_back(
-    gradient: np.ndarray, products: np.ndarray, units: np.ndarray, shares: np.ndarray, pulls: np.ndarray
+    gradient: np.ndarray, products: np.ndarray, units: np.ndarray, shares: np.ndarray, totals: np.ndarray
 ) -> None:
-    """From the gradient of y to that of the products, in place. `pulls` is what flows through mean and variance."""
+    """From the gradient of y to that of the products, in place. `totals` are those of `join_sums`."""
     rows, width = products.shape
     for row in range(rows):
         for c in range(0, width, WIDE):
             left = width - c
             centred = load_wide(products, row, c, left) - load_wide(units, CENTRE, c, left)
-            pull = load_wide(pulls, 0, c, left) + centred * load_wide(pulls, 1, c, left)
+            pull = load_wide(totals, OF_SHIFT, c, left) + centred * load_wide(totals, PULL, c, left)
             of_y = load_wide(gradient, row, c, left)
             store(gradient, row, c, left, (of_y - pull * shares[row]) * load_wide(units, SCALE, c, left))

@@ -11,14 +11,15 @@ from typing import Any, Callable, Iterator, NamedTuple, Sequence
 import numpy as np
 
 from common.portable.engine import activations, products
-from common.portable.engine.activations import CENTRE, OF_DICE_BIAS, OF_SCALE, OF_SHIFT, OF_SLOPE, SCALE, SHIFT, SLOPE
+from common.portable.engine.activations import OF_DICE_BIAS, OF_SCALE, OF_SHIFT, OF_SLOPE, PULL, SCALE, SHIFT, SLOPE
 from common.portable.engine.dropout import NO_DROPOUT, mask_key
 from common.portable.engine.lanes import WIDE
 from common.portable.engine.memory import aligned_empty
 from common.portable.engine.threads import for_each_block, thread_count
 from common.portable.engine.tiles import TILE_ROWS
 
-_NORM_EPSILON, _DICE_EPSILON = np.float32(1e-3), np.float32(1e-8)  # as the ordinary ops have them
+_NORM_EPSILON, _DICE_EPSILON = 1e-3, 1e-8  # as the ordinary ops have them
+_NONE = np.empty(0, np.float32)
 _BLOCK_FLOATS = 110_000  # in a block's widest layer; several such fit a core's second cache
 _WORTH_A_TASK = 1 << 21  # multiplications
 _TASKS = 8  # each has a gradient of its own for every weight, so there are more only for more threads
@@ -72,8 +73,7 @@ class _Blocks:
 
         for after_wait in after_waits:
             for_each_block(advance, len(blocks), self.per_task)
-            with np.errstate(all="ignore"):  # the training step finds what is not finite, and says so
-                after_wait()
+            after_wait()
         for_each_block(advance, len(blocks), self.per_task)
 
 
@@ -94,7 +94,8 @@ class _Stage:
         self.panels = products.pack(weights.kernel, halved)
         self.units = np.zeros((4, width), np.float32)
         self.units[SCALE] = 1
-        self.units[SLOPE] = (layer.activation is None) if weights.slope is None else weights.slope
+        if layer.activation != "relu":
+            self.units[SLOPE] = 1 if weights.slope is None else weights.slope
         if weights.bias is not None:
             self.units[SHIFT] = weights.bias
         self.inputs: dict[int, np.ndarray] = {}
@@ -103,14 +104,11 @@ class _Stage:
             self.moments = np.zeros((blocks, 2, self.padded_width), np.float32)
 
     def normalize(self, block_shares: np.ndarray) -> None:
-        self.variance = np.empty(self.width, np.float32)
-        activations.join_moments(self.moments, block_shares, self.units[CENTRE], self.variance)
-        self.mean = self.units[CENTRE] + self.units[SHIFT]
-        self.precision = 1 / np.sqrt(self.variance + (_DICE_EPSILON if self.is_dice else _NORM_EPSILON))
-        if self.is_dice:
-            self.units[SCALE] = self.precision
-        else:  # batch norm cancels the bias, which so only moves the mean that scoring will subtract
-            self.units[SCALE], self.units[SHIFT] = self.weights.gamma * self.precision, self.weights.beta
+        scaling = (
+            (_NONE, _NONE, _DICE_EPSILON) if self.is_dice else (self.weights.gamma, self.weights.beta, _NORM_EPSILON)
+        )
+        found = activations.join_moments(self.moments, block_shares, *scaling, self.units)
+        self.mean, self.variance, self.precision = found
 
 
 class Forward:
@@ -138,8 +136,8 @@ class Forward:
     def _block(self, number: int, rows: slice) -> Iterator[None]:
         x = self.x[rows]
         for stage in self.stages:
-            out = self.output[rows] if stage is self.stages[-1] else aligned_empty((len(x), stage.width))
-            product = out if stage.is_plain_relu else aligned_empty(out.shape)
+            out = self.output[rows] if stage is self.stages[-1] else np.empty((len(x), stage.width), np.float32)
+            product = out if stage.is_plain_relu else np.empty(out.shape, np.float32)
             products.multiply(x, stage.panels, product, False, self.halved)
             stage.inputs[number], stage.products[number] = x, product
             if stage.measures:
@@ -154,25 +152,24 @@ class _StageBack:
     def __init__(self, stage: _Stage, blocks: _Blocks, halved: bool) -> None:
         self.stage = stage
         self.panels = products.pack_transposed(stage.weights.kernel, halved)
-        self.sums = np.zeros((len(blocks.rows), 4, stage.padded_width), np.float32)
+        self.sums = np.zeros((len(blocks.rows), PULL + 1, stage.padded_width), np.float32)
         self.of_kernel = aligned_empty((blocks.tasks, *stage.weights.kernel.shape))
 
-    def find_pulls(self) -> None:
-        self.pulls = self._totals()[[OF_SHIFT, OF_SCALE]]
-        self.pulls[1] *= self.stage.precision**2
+    def join(self) -> None:
+        self.totals = np.zeros((PULL + 1, self.stage.width), np.float32)
+        activations.join_sums(self.sums, self.stage.precision if self.stage.measures else _NONE, self.totals)
 
     def gradients(self) -> list[np.ndarray]:
         """Of the weights that the layer has."""
-        stage, totals, parts = self.stage, self._totals(), self.of_kernel
-        of_kernel = parts[0] if len(parts) == 1 else parts.sum(axis=0, out=aligned_empty(parts.shape[1:]))
-        found = Weights(of_kernel, totals[OF_DICE_BIAS if stage.is_dice else OF_SHIFT], slope=totals[OF_SLOPE])
-        if stage.weights.gamma is not None:
-            of_gamma = totals[OF_SCALE] * stage.precision
-            found = found._replace(bias=np.zeros_like(of_gamma), gamma=of_gamma, beta=totals[OF_SHIFT])
+        stage, (of_kernel, *parts) = self.stage, self.of_kernel
+        for part in parts:
+            of_kernel += part
+        if not stage.measures:
+            self.join()
+        totals = self.totals
+        of_bias = totals[OF_DICE_BIAS if stage.measures else OF_SHIFT]  # under batch norm that row stays zero
+        found = Weights(of_kernel, of_bias, totals[OF_SCALE], totals[OF_SHIFT], totals[OF_SLOPE])
         return [gradient for gradient, weight in zip(found, stage.weights) if weight is not None]
-
-    def _totals(self) -> np.ndarray:
-        return self.sums[:, :, : self.stage.width].sum(axis=0)  # type: ignore[no-any-return]
 
 
 class _Backward:
@@ -182,7 +179,7 @@ class _Backward:
         self._forward, self._gradient = forward, gradient
         self._stages = [_StageBack(stage, forward.blocks, forward.halved) for stage in reversed(forward.stages)]
         self.of_inputs = [aligned_empty(forward.x.shape)]
-        forward.blocks.run(self._block, [back.find_pulls for back in self._stages if back.stage.measures])
+        forward.blocks.run(self._block, [back.join for back in self._stages if back.stage.measures])
 
     def of_weights(self) -> list[np.ndarray]:
         return [gradient for back in reversed(self._stages) for gradient in back.gradients()]
@@ -195,7 +192,7 @@ class _Backward:
             x, product = stage.inputs[number], stage.products[number]
             incoming = gradient
             if back is self._stages[0]:  # which is TensorFlow's, and must stay as it is
-                gradient = aligned_empty(incoming.shape)
+                gradient = np.empty(incoming.shape, np.float32)
             if stage.is_plain_relu:
                 activations.relu_back(incoming, product, stage.boost, sums, gradient)
             else:
@@ -203,8 +200,8 @@ class _Backward:
                 go_back(incoming, product, stage.units, rows.start, stage.key, stage.boost, sums, gradient)
             if stage.measures:
                 yield
-                activations.normalize_back(gradient, product, stage.units, forward.shares[rows], back.pulls)
+                activations.normalize_back(gradient, product, stage.units, forward.shares[rows], back.totals)
             products.multiply_transposed(x, gradient, back.of_kernel[task], earlier_blocks > 0, forward.halved)
-            of_x = self.of_inputs[0][rows] if back is self._stages[-1] else aligned_empty(x.shape)
+            of_x = self.of_inputs[0][rows] if back is self._stages[-1] else np.empty(x.shape, np.float32)
             products.multiply(gradient, back.panels, of_x, False, forward.halved)
             gradient = of_x
