@@ -21,7 +21,8 @@ def portable(monkeypatch):
     sdk.select("portable")
     sdk.init()
     monkeypatch.setattr(threads, "_count", 1)
-    monkeypatch.setattr("common.portable.api.fused_layers._WORTH_AN_OP", 0)
+    for threshold in ("_ACTIVATIONS", "_HALVED_MULTIPLICATIONS", "_ATTENTION_MULTIPLICATIONS"):
+        monkeypatch.setattr(f"common.portable.api.fused_layers.{threshold}", 0)
     monkeypatch.setattr("common.portable.engine.dense_layers._WORTH_A_TASK", 1)
     monkeypatch.setattr("common.portable.engine.dense_layers._BLOCK_FLOATS", 1)
     yield
@@ -107,8 +108,10 @@ def test_a_loss_may_hold_gradients(layers):
 
 def test_layers_in_a_loop_are_ordinary_ops():
     def twice(net, x):
-        net.mlp("mlp", x, [7])  # makes the variables
-        return tf.while_loop(lambda n, _: n < 2, lambda n, x: (n + 1, net.mlp("mlp", x, [7])), (0, x))[1]
+        net.mlp("mlp", x, [7], activation=prelu)  # makes the variables
+        return tf.while_loop(
+            lambda n, _: n < 2, lambda n, x: (n + 1, net.mlp("mlp", x, [7], activation=prelu)), (0, x)
+        )[1]
 
     assert_close(results(twice, normal(60, 7))[0], results(twice, normal(60, 7), ordinary_ops=True)[0])
 

@@ -13,7 +13,10 @@ from common.portable.engine.attention import Attention
 from common.portable.engine.dense_layers import Forward, Layer, Weights
 from common.portable.engine.relu_layers import pays_off
 
-_WORTH_AN_OP = 1 << 22  # multiplications, which take as long as a call of Python from the graph
+# What makes up for an op's calls of Python, about a millisecond in all.
+_ACTIVATIONS = 1 << 17
+_HALVED_MULTIPLICATIONS = 1 << 25
+_ATTENTION_MULTIPLICATIONS = 1 << 22
 _NARROW = 64  # a narrower product is bound by memory, so bfloat16 gains nothing
 
 
@@ -29,13 +32,15 @@ def dense_layers(
 
     The layers' weights are variables, and each seed is a number, which is paired with `stream`.
     """
-    if not (can_fuse(x) and _gains(int(x.shape[0]), layers, halved)):
+    if not can_fuse(x):
         return None
     rows, *widths = x.shape.as_list() + [int(layer.weights.kernel.shape[1]) for layer in layers]
     if not halved and layers[0].is_plain_relu and pays_off(rows, widths, layers[0].dropout):
         kernels, biases = [layer.weights.kernel for layer in layers], [layer.weights.bias for layer in layers]
         seeds = tf.stack([tf.stack([tf.constant(layer.seed, tf.int64), stream]) for layer in layers])
         return [extras.relu_layers(x, kernels, biases, layers[0].dropout, seeds)]
+    if not _gains(rows, layers, halved):
+        return None
 
     def forward(row_weights: np.ndarray, stream: np.ndarray, x: np.ndarray, *values: np.ndarray) -> Forward:
         left, given = iter(values), []
@@ -52,19 +57,21 @@ def dense_layers(
 
 def _gains(rows: int, layers: Sequence[Layer], halved: bool) -> bool:
     """TensorFlow's float32 products are about as fast as ours, so the gain lies in what comes between them."""
-    first = layers[0]
-    if first.dropout or first.measures:
+    first, shapes = layers[0], [layer.weights.kernel.shape.as_list() for layer in layers]
+    if first.measures:
         return True
-    shapes = [layer.weights.kernel.shape.as_list() for layer in layers]
-    if rows * sum(inputs * units for inputs, units in shapes) < _WORTH_AN_OP:
-        return False
-    return first.activation is not None or (halved and min(shapes[0]) >= _NARROW)
+    if (first.dropout or first.activation == "prelu") and rows * sum(units for _, units in shapes) >= _ACTIVATIONS:
+        return True
+    wide = [inputs * units for inputs, units in shapes if min(inputs, units) >= _NARROW]
+    return halved and rows * sum(wide) >= _HALVED_MULTIPLICATIONS
 
 
 def target_attention(
     events: tf.Tensor, target: tf.Tensor, mask: tf.Tensor, variables: Sequence[Any], plain: Callable[..., tf.Tensor]
 ) -> tf.Tensor | None:
     """`variables` are the weights of `Attention`."""
-    if not can_fuse(events, target) or mask.shape.num_elements() * variables[0].shape.num_elements() < _WORTH_AN_OP:
+    if not can_fuse(events, target):
+        return None
+    if events.shape[:2].num_elements() * variables[0].shape.num_elements() < _ATTENTION_MULTIPLICATIONS:
         return None
     return FusedOp("target_attention", Attention, variables, plain).apply([mask], [events, target], [target.shape])[0]

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
+import contextlib
+import ctypes
+import os
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
 from typing import Callable
 
 _WORTH_A_THREAD = 1 << 20  # floats
 
 _count = 1
+_current_core = ctypes.PyDLL(None).sched_getcpu
 
 
 def use_threads(count: int) -> None:
@@ -28,7 +32,8 @@ def for_each_block(work: Callable[[slice], None], rows: int, block_rows: int) ->
         for start in starts:
             work(slice(start, start + block_rows))
 
-    helpers = [_pool(_count - 1).submit(take_blocks) for _ in range(min(_count - 1, (rows - 1) // block_rows))]
+    wanted = min(_count - 1, (rows - 1) // block_rows)
+    helpers = _helpers(_count - 1).start(take_blocks, wanted) if wanted > 0 else []
     take_blocks()
     for helper in helpers:
         if not helper.cancel():  # one that is still queued, behind another op's work, has nothing left to do
@@ -44,6 +49,28 @@ def share_out(work: Callable[[slice], None], rows: int, floats: int) -> None:
         work(slice(0, rows))
 
 
+class _Helpers:
+    """Linux tends to wake a thread on the core of the one that woke it, where the two would only take turns."""
+
+    def __init__(self, threads: int) -> None:
+        self._ids: list[int] = []
+        self._avoided: tuple[int, int] | None = None  # a core, and by how many of the threads
+        self._pool = ThreadPoolExecutor(threads, initializer=self._enrol)
+
+    def start(self, work: Callable[[], None], count: int) -> list[Future[None]]:
+        avoided = _current_core(), len(self._ids)
+        if avoided != self._avoided:
+            self._avoided, others = avoided, os.sched_getaffinity(0) - {avoided[0]}
+            with contextlib.suppress(OSError):  # as when there is no other core; only speed depends on it
+                for thread in self._ids:
+                    os.sched_setaffinity(thread, others)
+        return [self._pool.submit(work) for _ in range(count)]
+
+    def _enrol(self) -> None:
+        with contextlib.suppress(OSError):
+            self._ids.append(int(os.path.basename(os.readlink("/proc/thread-self"))))
+
+
 @lru_cache(maxsize=None)
-def _pool(threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads)
+def _helpers(threads: int) -> _Helpers:
+    return _Helpers(threads)
