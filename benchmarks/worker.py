@@ -25,10 +25,20 @@ def main(address: str, builder: str, options: str) -> None:
             for _ in range(int(line)):
                 step()
             seconds = time.perf_counter() - started
+            _wait_until_idle()
             connection.sendall(f"{seconds} {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}\n".encode())
     if "mpi4py.MPI" in sys.modules:
         sys.modules["mpi4py.MPI"].Finalize()
     os._exit(0)  # input threads are still running
+
+
+def _wait_until_idle() -> None:
+    """OpenMP's threads spin for a while after their work, which would slow the next contender."""
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - before < 0.002:
+            return
 
 
 if __name__ == "__main__":
