@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import os
+import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
 from typing import Callable
@@ -12,7 +12,7 @@ from typing import Callable
 _WORTH_A_THREAD = 1 << 20  # floats
 
 _count = 1
-_current_core = ctypes.PyDLL(None).sched_getcpu
+_libc = ctypes.PyDLL(None)
 
 
 def use_threads(count: int) -> None:
@@ -55,20 +55,21 @@ class _Helpers:
     def __init__(self, threads: int) -> None:
         self._ids: list[int] = []
         self._avoided: tuple[int, int] | None = None  # a core, and by how many of the threads
-        self._pool = ThreadPoolExecutor(threads, initializer=self._enrol)
+        self._pool = ThreadPoolExecutor(threads, initializer=lambda: self._ids.append(threading.get_ident()))
 
     def start(self, work: Callable[[], None], count: int) -> list[Future[None]]:
-        avoided = _current_core(), len(self._ids)
+        avoided = _libc.sched_getcpu(), len(self._ids)
         if avoided != self._avoided:
-            self._avoided, others = avoided, os.sched_getaffinity(0) - {avoided[0]}
-            with contextlib.suppress(OSError):  # as when there is no other core; only speed depends on it
-                for thread in self._ids:
-                    os.sched_setaffinity(thread, others)
+            self._avoided = avoided
+            for thread in self._ids:
+                _confine(thread, os.sched_getaffinity(0) - {avoided[0]})
         return [self._pool.submit(work) for _ in range(count)]
 
-    def _enrol(self) -> None:
-        with contextlib.suppress(OSError):
-            self._ids.append(int(os.path.basename(os.readlink("/proc/thread-self"))))
+
+def _confine(thread: int, cores: set[int]) -> None:
+    """A refusal, as when there are no cores, is ignored: only speed depends on it."""
+    mask = sum(1 << core for core in cores).to_bytes(max(cores, default=0) // 64 * 8 + 8, "little")
+    _libc.pthread_setaffinity_np(ctypes.c_ulong(thread), ctypes.c_size_t(len(mask)), mask)
 
 
 @lru_cache(maxsize=None)
