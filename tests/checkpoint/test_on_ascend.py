@@ -25,6 +25,8 @@ from tests.checkpoint.rehearsed import rehearse
 from tests.runs import assert_same_state, metrics, mxzoo
 from tests.stand_in.harness import play
 
+pytestmark = pytest.mark.device
+
 DDR = ["--cache-mode", "DDR"]
 SPILLING = ["--cache-mode", "SSD", "--dynamic-shapes", "--host-vocabulary-size", 4, "--device-vocabulary-size", 64]
 AWKWARD = (

@@ -58,6 +58,7 @@ def test_loops_that_do_not_divide_the_run_change_no_bit(generated_data, plain, t
     assert float(row["loss"]) == pytest.approx(float(row["log_loss"]), rel=1e-5)
 
 
+@pytest.mark.accuracy
 def test_published_switches_give_one_model_on_criteo(criteo_data, tmp_path, monkeypatch):
     for digits in PUBLISHED:
         for variable, digit in zip(SWITCHES, digits):
