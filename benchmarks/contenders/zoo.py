@@ -51,7 +51,7 @@ def defined(name: str, dataset: Dataset, flags: Sequence[str]) -> tuple[Model, S
 
 def _started(name: str, data: str, flags: Sequence[str], embedding_only: bool = False) -> Graph:
     recipe, dataset = load_recipe(name), open_dataset(data)
-    model, settings = defined(name, dataset, flags)
+    model, settings = defined(name, dataset, ["--compile-steps", *flags])  # as for any data set of this size
     if embedding_only:
         (table,) = model.tables
 

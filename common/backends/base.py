@@ -5,21 +5,12 @@ from __future__ import annotations
 import abc
 import importlib
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Callable, Iterator, Mapping, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Iterator, Mapping, Sequence
 
 from common.base.tf_compat import tf
 
 if TYPE_CHECKING:
     from common.config.settings import Settings
-
-
-class DenseLayer(NamedTuple):
-    """A product, then whatever of bias, batch norm, activation and dropout it has."""
-
-    weights: Mapping[str, tf.Variable]  # kernel; bias; gamma and beta of batch norm; slope, of PReLU or Dice
-    activation: str | None = None  # "relu", "prelu", or without batch norm "dice"
-    dropout: float = 0.0
-    seed: int = 0
 
 
 class Backend(abc.ABC):
@@ -76,10 +67,14 @@ class Backend(abc.ABC):
         """A training step's distinct keys, their counts and their rows. Needed only with `pooling_options`."""
         raise NotImplementedError
 
-    def faster_layers(
-        self, net: Any, x: tf.Tensor, layers: Sequence[DenseLayer], plain: Callable[..., tf.Tensor]
-    ) -> list[tf.Tensor] | None:
-        """If training has a faster way than `plain(x)`: that output, then each normalised layer's mean and variance."""
+    def speed_up_training(self, settings: Settings, training_rows: int | None) -> None:
+        """Called once the graph is built. `training_rows` is None if no data set is known."""
+        return
+
+    def faster_relu_layers(
+        self, x: tf.Tensor, weights: Sequence[Sequence[tf.Variable]], dropout: float, seeds: Sequence[int], stream: Any
+    ) -> tf.Tensor | None:
+        """If training has a faster way than ordinary ops: the output of layers that each have a kernel and a bias."""
         return None
 
     def faster_attention(

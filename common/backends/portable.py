@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from common.backends.base import Backend, DenseLayer
+from common.backends.base import Backend
 from common.backends.names import VENDOR_NAMES
 from common.base.machine import threads_per_rank
 from common.base.tf_compat import tf
@@ -15,14 +15,15 @@ from common.portable.api import config, extras, fused_layers, patches
 from common.portable.api.features import without_autotuning
 from common.portable.api.names import MODULES
 from common.portable.api.optimizers import SparseAdagrad
-from common.portable.api.state import graph_state
-from common.portable.engine.dense_layers import Layer, Weights
-from common.portable.engine.lanes import HAS_BFLOAT16
+from common.portable.api.state import Compiling, graph_state
+from common.portable.engine.lanes import HAS_AVX2, HAS_BFLOAT16
 
 if TYPE_CHECKING:
     from common.config.settings import Settings
 
 _VALUES_AT_ONCE, _BATCHES_AT_ONCE = 1 << 17, 16
+_ROWS_WORTH_COMPILING = 20_000  # it takes a second or two. A run's length must not decide, as a resume may change that
+_MOST_GRADIENTS = 1 << 26  # floats; each thread has its own of every dense weight
 
 
 class Portable(Backend):
@@ -46,6 +47,8 @@ class Portable(Backend):
     def check(self, settings: Settings) -> list[str]:
         if settings.mixed_precision and not HAS_BFLOAT16:
             return ["--mixed-precision needs a processor with AVX512-BF16, so training stays in float32"]
+        if settings.mixed_precision and settings.compile_steps is False:
+            return ["--mixed-precision needs compiled steps, so training stays in float32"]
         return []
 
     def session_config(self, settings: Settings, iterations_per_loop: int) -> tf.ConfigProto:
@@ -60,7 +63,7 @@ class Portable(Backend):
         return options
 
     def dropout(self, x: tf.Tensor, rate: float, seed: int, stream: tf.Tensor) -> tf.Tensor:
-        seeds = tf.stack([tf.constant(seed, tf.int64), stream])
+        seeds = _paired(seed, stream)
         return x * extras.dropout_mask(x.shape.as_list(), rate, seeds, kept=1 / (1 - rate), dropped=0.0)
 
     def batch_dataset(
@@ -87,12 +90,20 @@ class Portable(Backend):
     def distinct_rows(self, table: str) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         return graph_state().training.groups[table].distinct()
 
-    def faster_layers(
-        self, net: Any, x: tf.Tensor, layers: Sequence[DenseLayer], plain: Callable[..., tf.Tensor]
-    ) -> list[tf.Tensor] | None:
-        stack = [Layer(Weights(**layer.weights), layer.activation, layer.dropout, layer.seed) for layer in layers]
-        halved = net.mixed_precision and HAS_BFLOAT16
-        return fused_layers.dense_layers(x, stack, net.row_weights, net.dropout_stream, halved, plain)
+    def speed_up_training(self, settings: Settings, training_rows: int | None) -> None:
+        halved, wanted = settings.mixed_precision and HAS_BFLOAT16, settings.compile_steps
+        if wanted is None:
+            gradients = threads_per_rank() * sum(v.shape.num_elements() for v in tf.trainable_variables())
+            is_long = (training_rows or 0) >= _ROWS_WORTH_COMPILING
+            wanted = halved or (HAS_AVX2 and is_long and gradients <= _MOST_GRADIENTS)
+        if wanted:
+            graph_state().compiling = Compiling(settings.batch_size, halved)
+
+    def faster_relu_layers(
+        self, x: tf.Tensor, weights: Sequence[Sequence[tf.Variable]], dropout: float, seeds: Sequence[int], stream: Any
+    ) -> tf.Tensor | None:
+        kernels, biases = zip(*weights)
+        return fused_layers.relu_layers(x, kernels, biases, dropout, tf.stack([_paired(seed, stream) for seed in seeds]))
 
     def faster_attention(
         self, history: Sequence[tf.Tensor], variables: Sequence[tf.Variable], plain: Callable[..., tf.Tensor]
@@ -107,3 +118,7 @@ class Portable(Backend):
         engine = table.engine
         tiers = engine.shard.tier_report()
         return {"keys": table.size(), "largest_send_count": engine.largest_send_count, "tiers": tiers}
+
+
+def _paired(seed: int, stream: tf.Tensor) -> tf.Tensor:
+    return tf.stack([tf.constant(seed, tf.int64), stream])

@@ -154,6 +154,7 @@ class Settings:
     holdout_rows: int = _evaluation(0, int, "with no validation split, validate on this many last training rows", low=0)
     importance_rows: int = _evaluation(32768, int, "most held-out rows for the features' importance; 0 is off", low=0)
     mixed_precision: bool = _training(False, bool, "train with bfloat16 products, on a CPU that has them")
+    compile_steps: bool | None = _training(None, bool, "on a CPU, run steps as machine code; on from 20,000 rows")
 
     @property
     def graph_mode(self) -> bool:

@@ -64,6 +64,7 @@ class Graph:
         self.saver, self._eval_feed = job.saver, job.channels()[-1]
         if step:
             self.step, self.train_feed = step, job.channels()[0]
+            sdk.current().speed_up_training(settings, dataset.split("train").rows if dataset else None)
 
     def start(self) -> tf.Session:
         settings = self.settings

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, replace
 from typing import Callable, Sequence
 
 from common import sdk
-from common.backends.base import DenseLayer
 from common.base.errors import UserError
 from common.base.tf_compat import tf
 from common.modeling.layers.initializers import Initializer, glorot_uniform, ones, zeros
@@ -132,15 +131,8 @@ class Network:
         if x.shape.ndims > 2:
             rows = self.linear(name, tf.reshape(x, [-1, width(x)]), units, kernel, bias)
             return tf.reshape(rows, [-1, *x.shape.as_list()[1:-1], units])
-        weights = {"kernel": self.variable(f"{name}/kernel", [width(x), units], kernel)}
-        if bias is not None:
-            weights["bias"] = self.variable(f"{name}/bias", [units], bias)
-
-        def plain(_: Network, x: tf.Tensor) -> tf.Tensor:
-            y = tf.matmul(x, weights["kernel"])
-            return y if bias is None else tf.nn.bias_add(y, weights["bias"])
-
-        return self._by_backend(x, [DenseLayer(weights)], [], plain)
+        y = tf.matmul(x, self.variable(f"{name}/kernel", [width(x), units], kernel))
+        return y if bias is None else tf.nn.bias_add(y, self.variable(f"{name}/bias", [units], bias))
 
     def first_order(self, name: str, weights: tf.Tensor, dense: tf.Tensor | None) -> tf.Tensor:
         """A linear model: a bias, the looked-up weights [batch, fields, 1], and one weight for each dense value."""
@@ -160,35 +152,18 @@ class Network:
     ) -> tf.Tensor:
         """Hidden layers: linear, batch norm if the run has it, activation, dropout. `mask` is as for `normalize`."""
         _check_dropout(dropout)
-
-        def plain(net: Network, x: tf.Tensor) -> tf.Tensor:
-            for number, units in enumerate(widths):
-                layer = f"{name}/layer_{number}"
-                if net.batch_norm:
-                    x = net._normalized_linear(layer, x, units, kernel, bias, mask)
-                else:
-                    x = net.linear(layer, x, units, kernel, bias)
-                x = net.dropout(layer, activation(net, layer, x), dropout)
-            return x
-
-        known = (relu, prelu) if self.batch_norm else (relu, prelu, dice)
-        if not widths or x.shape.ndims != 2 or mask is not None or activation not in known:
-            return plain(self, x)
-        layers, averages = [], []
-        for number, shape in enumerate(zip([width(x), *widths], widths)):  # the variables of `plain`, in its order
-            layer, units = f"{name}/layer_{number}", shape[1:]
-            weights = {"kernel": self.variable(f"{layer}/kernel", shape, kernel)}
-            weights["bias"] = self.variable(f"{layer}/bias", units, bias)
+        layers = [f"{name}/layer_{number}" for number in range(len(widths))]
+        if layers and dropout and activation is relu and x.shape.ndims == 2 and not self.batch_norm:
+            faster = self._faster_relu_layers(layers, x, widths, dropout, kernel, bias)
+            if faster is not None:
+                return faster
+        for layer, units in zip(layers, widths):
             if self.batch_norm:
-                averages += self._moving_averages(f"{layer}/batch_norm", units)
-                weights["gamma"] = self.variable(f"{layer}/batch_norm/gamma", units, ones)
-                weights["beta"] = self.variable(f"{layer}/batch_norm/beta", units, zeros)
-            if activation is dice:
-                averages += self._moving_averages(f"{layer}/dice", units)
-            if activation is not relu:
-                weights["slope"] = self.variable(f"{layer}/alpha", units, zeros)
-            layers.append(DenseLayer(weights, activation.__name__, dropout, self.dropout_seed(layer)))
-        return self._by_backend(x, layers, averages, plain)
+                x = self._normalized_linear(layer, x, units, kernel, bias, mask)
+            else:
+                x = self.linear(layer, x, units, kernel, bias)
+            x = self.dropout(layer, activation(self, layer, x), dropout)
+        return x
 
     def dropout(self, name: str, x: tf.Tensor, rate: float) -> tf.Tensor:
         """In training, zeros with probability `rate`, and the rest scaled up to keep the mean."""
@@ -224,19 +199,23 @@ class Network:
             return x
         return x * self.variable(f"{name}/gamma", shape, ones) + self.variable(f"{name}/beta", shape, zeros)
 
-    def _by_backend(
+    def _faster_relu_layers(
         self,
+        layers: Sequence[str],
         x: tf.Tensor,
-        layers: Sequence[DenseLayer],
-        averages: Sequence[tf.Variable],
-        plain: Callable[[Network, tf.Tensor], tf.Tensor],
-    ) -> tf.Tensor:
-        """`plain(self, x)`, in a faster way if this is a training step and the back end has one."""
-        found = sdk.current().faster_layers(self, x, layers, self.in_ordinary_ops(plain)) if self.may_fuse else None
-        if found is None:
-            return plain(self, x)
-        self.statistics += zip(averages, found[1:])
-        return found[0]
+        widths: Sequence[int],
+        dropout: float,
+        kernel: Initializer,
+        bias: Initializer,
+    ) -> tf.Tensor | None:
+        if not self.may_fuse or self.mixed_precision:
+            return None
+        weights = [
+            (self.variable(f"{layer}/kernel", shape, kernel), self.variable(f"{layer}/bias", shape[1:], bias))
+            for layer, shape in zip(layers, zip([width(x), *widths], widths))
+        ]
+        seeds = [self.dropout_seed(layer) for layer in layers]
+        return sdk.current().faster_relu_layers(x, weights, dropout, seeds, self.dropout_stream)
 
     def _normalized_linear(
         self, name: str, x: tf.Tensor, units: int, kernel: Initializer, bias: Initializer, mask: tf.Tensor | None

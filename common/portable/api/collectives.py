@@ -13,7 +13,7 @@ import numpy as np
 
 from common.base.tf_compat import tf
 from common.portable.api.checks import ArgumentError, UnsupportedError, check_int
-from common.portable.api.host_ops import host_op, with_gradient
+from common.portable.api.host_ops import host_op, is_in_control_flow, with_gradient
 from common.portable.api.state import GraphState, graph_state
 from common.portable.engine.communicator import world
 
@@ -34,8 +34,7 @@ def collective_op(
     """A host op in which all ranks meet."""
     if world().size == 1:
         return host_op(function, inputs, outputs, name)
-    graph = tf.get_default_graph()
-    if graph.building_function or graph._get_control_flow_context() is not None:
+    if is_in_control_flow():
         raise UnsupportedError(
             f"{name} is inside tf.cond, tf.while_loop or a function, where the portable runtime cannot order it "
             "among the ranks; compute lookups, gradients and collectives outside, and only apply them inside"

@@ -29,7 +29,7 @@ def ops_on_device(state: GraphState, roots: Iterable[tf.Operation], fed: set[int
         return id(tensor) in fed or id(tensor) in keys or _is_among(tensor.op.type, _INPUT_PIPELINE)
 
     needed = ancestors([op for op in roots if not _is_among(op.type, _INPUT_PIPELINE)], stop=comes_from_host)
-    kept = (op for op in needed - state.host_ops if not _is_among(op.type, _HOST_WORK))
+    kept = (op for op in needed.difference(state.host_ops) if not _is_among(op.type, _HOST_WORK))
     return sorted((op for op in kept if ON_HOST not in op.node_def.attr), key=lambda op: op._id)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from common.base.tf_compat import tf
 from common.portable.api.host_ops import host_op
+from common.portable.api.state import graph_state
 from common.portable.engine.dropout import keep_mask
 from common.portable.engine.relu_layers import ReluLayers
 
@@ -16,7 +17,9 @@ def dropout_mask(shape: list[int], rate: float, seed: Any, kept: float, dropped:
     def draw(seed: np.ndarray) -> np.ndarray:
         return keep_mask(tuple(shape), rate, seed, kept, dropped)
 
-    return host_op(draw, [seed], [(tf.float32, shape)], "dropout_mask")[0]
+    (mask,) = host_op(draw, [seed], [(tf.float32, shape)], "dropout_mask")
+    graph_state().dropout_masks[mask.op] = rate, kept, dropped
+    return mask
 
 
 def relu_layers(

@@ -7,23 +7,19 @@ from typing import Any, Callable, Sequence
 import numpy as np
 
 from common.base.tf_compat import tf
-from common.portable.api.host_ops import host_op
+from common.portable.api.host_ops import host_op, is_in_control_flow
 
 
 def can_fuse(*inputs: tf.Tensor) -> bool:
     """The op keeps one forward pass for its gradients, so it cannot be inside a loop."""
-    graph = tf.get_default_graph()
-    if graph.building_function or graph._get_control_flow_context() is not None:
-        return False
-    return all(x.dtype == tf.float32 and x.shape.is_fully_defined() for x in inputs)
+    return not is_in_control_flow() and all(x.dtype == tf.float32 and x.shape.is_fully_defined() for x in inputs)
 
 
 class FusedOp:
     """`forward(*constants, *inputs, *weights)` takes arrays, and gives a pass of the engine.
 
-    A pass has `outputs`, of which only the first has a gradient, and `backward(gradient)`. That gives an object with
-    `of_inputs` and `of_weights()`. `plain(*inputs)` builds the first output from ordinary ops, and is called only for
-    the gradient of a gradient.
+    A pass has an `output`, and `backward(gradient)`, which gives an object with `of_inputs` and `of_weights()`.
+    `plain(*inputs)` builds the output from ordinary ops, and is called only for the gradient of a gradient.
     """
 
     def __init__(
@@ -32,22 +28,20 @@ class FusedOp:
         self._name, self._forward, self._variables, self._plain = name, forward, list(variables), plain
         self._last: Any = None
 
-    def apply(self, constants: Sequence[Any], inputs: Sequence[tf.Tensor], shapes: Sequence[Any]) -> list[tf.Tensor]:
-        """The outputs, which have these shapes. `constants` get no gradient."""
-        others: list[tf.Tensor] = []
+    def apply(self, constants: Sequence[Any], inputs: Sequence[tf.Tensor], shape: Any) -> tf.Tensor:
+        """The output, which has this shape. `constants` get no gradient."""
 
         @tf.custom_gradient
         def differentiable(*sources: tf.Tensor) -> Any:
-            described = [(tf.float32, shape) for shape in shapes]
-            output, *others[:] = host_op(self._run, [*constants, *sources], described, self._name)
+            (output,) = host_op(self._run, [*constants, *sources], [(tf.float32, shape)], self._name)
             return output, lambda incoming: self._gradients(tf.convert_to_tensor(incoming), output, sources)
 
-        return [differentiable(*inputs, *map(tf.convert_to_tensor, self._variables)), *others]
+        return differentiable(*inputs, *map(tf.convert_to_tensor, self._variables))
 
     def _run(self, *arrays: np.ndarray) -> Any:
         self._last = None  # frees the last step's memory for this one
         self._last = self._forward(*arrays)
-        return self._last.outputs
+        return self._last.output
 
     def _gradients(self, incoming: tf.Tensor, output: tf.Tensor, sources: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         """In two ops, so that the tables' gradients need not wait for those of the weights."""

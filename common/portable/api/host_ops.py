@@ -29,10 +29,16 @@ def host_op(
             raise StopIteration from None  # the one exception that TensorFlow passes on without logging it
 
     tensors = tf.py_func(guarded, list(inputs), [dtype for dtype, _ in outputs], name=name)
-    graph_state().host_ops.add(tensors[0].op)
+    graph_state().host_ops[tensors[0].op] = function
     for tensor, (_, shape) in zip(tensors, outputs):
         tensor.set_shape(shape)
     return tensors
+
+
+def is_in_control_flow() -> bool:
+    """Whether an op made now would be in a branch, a loop or a function."""
+    graph = tf.get_default_graph()
+    return bool(graph.building_function) or graph._get_control_flow_context() is not None
 
 
 def take_failure() -> BaseException | None:

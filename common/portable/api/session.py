@@ -6,7 +6,6 @@ import copy
 import threading
 from typing import Any, Callable
 
-from tensorflow.core.protobuf.config_pb2 import CallableOptions
 from tensorflow.python.ops.variables import Variable
 
 from common.base.machine import threads_per_rank
@@ -15,6 +14,7 @@ from common.portable.api import rehearsal
 from common.portable.api.checks import ArgumentError, DeviceRuleError, UnsupportedError, check_int
 from common.portable.api.config import ConfigInitializer
 from common.portable.api.host_ops import take_failure
+from common.portable.api.prepared_steps import prepared_step
 from common.portable.api.run_plan import plan_run
 from common.portable.api.state import Channel, graph_state
 from common.portable.api.step_counts import StepCounts, npu_options
@@ -56,7 +56,7 @@ def run(
 ) -> Any:
     state = graph_state(session.graph)
     if not hasattr(session, "mxzoo_counts"):
-        session.mxzoo_counts, session.mxzoo_callables = StepCounts(state, session._config), {}
+        session.mxzoo_counts = StepCounts(state, session._config)
     device_options = npu_options(session._config)
     plan = plan_run(state, fetches, feed_dict, on_npu=device_options is not None)
     if rehearsal.active and plan.steps > 1 and device_options is not None:
@@ -68,7 +68,7 @@ def run(
     def step() -> Any:
         try:
             if channel and not (feed_dict or options or run_metadata) and _is_plain_list(fetches):
-                return _run_directly(session, fetches, plan.openers)
+                return prepared_step(session, fetches, plan)()
             return stock_run(session, [fetches, plan.openers], feed_dict, options, run_metadata)[0]
         except tf.errors.OpError as error:
             failure = take_failure() or error
@@ -92,20 +92,6 @@ def run(
 
 def _is_plain_list(fetches: Any) -> bool:
     return type(fetches) is list and all(isinstance(fetch, (tf.Tensor, tf.Operation)) for fetch in fetches)
-
-
-def _run_directly(session: tf.Session, fetches: list[Any], openers: list[tf.Operation]) -> list[Any]:
-    """`Session.run` takes its fetches apart anew at every call, which is a tenth of a small step's time."""
-    if session._closed:
-        raise RuntimeError("Attempted to use a closed Session.")
-    key = tuple(map(id, fetches))  # the graph keeps its elements alive
-    if key not in session.mxzoo_callables:
-        names = [fetch.name for fetch in fetches if isinstance(fetch, tf.Tensor)]
-        targets = [op.name for op in (*fetches, *openers) if isinstance(op, tf.Operation)]
-        session._extend_graph()
-        session.mxzoo_callables[key] = session._Callable(session, CallableOptions(fetch=names, target=targets))
-    values = iter(session.mxzoo_callables[key]())
-    return [next(values) if isinstance(fetch, tf.Tensor) else None for fetch in fetches]
 
 
 def _check_device_loops(options: Any, steps: int) -> None:

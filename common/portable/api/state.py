@@ -17,6 +17,13 @@ class Batch(NamedTuple):
     tensors: Any  # in the dataset's structure
 
 
+class Compiling(NamedTuple):
+    """How the training step is to be compiled."""
+
+    rows: int  # of the batch
+    halved: bool  # products take bfloat16 factors
+
+
 @dataclass
 class Channel:
     """Training, or evaluation and prediction."""
@@ -43,12 +50,14 @@ class GraphState:
         self.collectives: dict[tf.Operation, Any] = {}  # each one's gate, in order of creation
         self.loops: dict[tf.Operation, int] = {}  # from set_iteration_per_loop
         self.gradients: dict[str, Callable[[tf.Tensor], Any]] = {}
-        self.host_ops: set[tf.Operation] = set()  # the runtime's own
+        self.host_ops: dict[tf.Operation, Callable[..., Any]] = {}  # the runtime's own
+        self.dropout_masks: dict[tf.Operation, tuple[float, float, float]] = {}  # the rate, and the two values
         self.thresholds: dict[str, Any] = {}  # of the tables that have some
         self.threshold_order: list[str] = []  # the table of each FeatureSpec or graph-mode lookup with thresholds
         self.admission_pool: list[Any] = []
         self.export: Any = None  # set if this graph is to become a SavedModel
         self.run_plans: dict[Any, Any] = {}
+        self.compiling: Compiling | None = None
         self.gradients_computed = False
         self.started = False
         self.restored = False

@@ -28,8 +28,8 @@ class Attention:
         self.units = np.array([bias, slope, output_kernel[:, 0]])
         self._events, self._targets, self._mask = events, targets, mask
         self._scores = np.empty(mask.shape, np.float32)
-        self.outputs = [aligned_empty(targets.shape)]
-        self.run(lambda rows, *given: _forward(*given, output_bias[0], self.outputs[0][rows]))
+        self.output = aligned_empty(targets.shape)
+        self.run(lambda rows, *given: _forward(*given, output_bias[0], self.output[rows]))
 
     def run(self, work: Callable[..., None]) -> None:
         def on_block(rows: slice) -> None:

@@ -6,12 +6,11 @@ the scalar operation would, and nothing is fused unasked, so results do not depe
 
 from __future__ import annotations
 
-import math
 import operator
 from typing import Any, Callable
 
 import numba
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils, codegen
 from numba.extending import models, overload, register_model
@@ -20,11 +19,12 @@ from common.base.intrinsics import intrinsic, row_address
 from common.base.jit import inlined
 
 # The instructions that Numba compiles for. It keeps a kernel's cache apart for each such set.
-_CHOSEN = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
-_FEATURES = codegen.get_host_cpu_features() if _CHOSEN is None else _CHOSEN
-HAS_BFLOAT16 = "+avx512bf16" in _FEATURES
+_CONFIG: Any = numba.config
+CPU = binding.get_host_cpu_name() if _CONFIG.CPU_NAME is None else _CONFIG.CPU_NAME
+FEATURES = codegen.get_host_cpu_features() if _CONFIG.CPU_FEATURES is None else _CONFIG.CPU_FEATURES
+HAS_AVX2, HAS_BFLOAT16 = "+avx2" in FEATURES, "+avx512bf16" in FEATURES
 LANES = 8  # for a table's rows, which are short
-WIDE = 16 if "+avx512f" in _FEATURES else 8  # the processor's widest, for dense layers
+WIDE = 16 if "+avx512f" in FEATURES else 8  # the processor's widest, for dense layers
 
 _ALIGNMENT = 4
 
@@ -204,27 +204,6 @@ def total(_: Any, lanes: Any) -> Any:
         return builder.extract_element(sums, cgutils.int32_t(0))
 
     return types.float32(lanes), generate
-
-
-@intrinsic
-def exp(_: Any, lanes: Any) -> Any:
-    """As 2^n e^r, with n whole and the series of e^r. Arguments are clamped to ±80."""
-
-    def emit(builder: Any, x: Any) -> Any:
-        def constant(value: float, kind: Any = x.type) -> Any:
-            return kind([value] * kind.count)
-
-        for test, limit in (("<", constant(-80.0)), (">", constant(80.0))):
-            x = builder.select(builder.fcmp_ordered(test, x, limit), limit, x)
-        whole = _llvm("rint")(builder, builder.fmul(x, constant(1 / math.log(2))))
-        rest, series = emit_multiply_add(builder, whole, constant(-math.log(2)), x), constant(1 / 720)
-        for power in reversed(range(6)):
-            series = emit_multiply_add(builder, series, rest, constant(1 / math.factorial(power)))
-        words = ir.VectorType(cgutils.int32_t, x.type.count)
-        exponent = builder.shl(builder.add(builder.fptosi(whole, words), constant(127, words)), constant(23, words))
-        return builder.fmul(series, builder.bitcast(exponent, x.type))
-
-    return _typed(emit, lanes)
 
 
 @inlined

@@ -23,7 +23,7 @@ def _empty(count: int, rows: int, columns: int) -> np.ndarray:
 
 
 @kernel
-def _copy(source: np.ndarray, halved: bool, panels: np.ndarray) -> None:
+def pack_into(source: np.ndarray, halved: bool, panels: np.ndarray) -> None:
     """Into panels of any width. With `halved`, two rows share a row of words."""
     (rows, count), (_, depth, width) = source.shape, panels.shape
     lines = panels.reshape(-1, width)
@@ -56,21 +56,28 @@ def _pair_columns(source: np.ndarray) -> np.ndarray:
 def pack(right: np.ndarray, halved: bool) -> np.ndarray:
     depth, width = right.shape
     panels = _empty(-(-width // PANEL), (depth + 1) // 2 if halved else depth, PANEL)
-    _copy(right, halved, panels)
+    pack_into(right, halved, panels)
     return panels
 
 
 @kernel
 def pack_transposed(right: np.ndarray, halved: bool) -> np.ndarray:
     """As `pack(right.T)`, with the depth filled up to whole vectors."""
+    width, depth = right.shape
+    words = (depth + 1) // 2 if halved else depth
+    panels = _empty(-(-width // PANEL), words + -words % WIDE, PANEL)
+    pack_transposed_into(right, halved, panels)
+    return panels
+
+
+@kernel
+def pack_transposed_into(right: np.ndarray, halved: bool, panels: np.ndarray) -> None:
     words = _pair_columns(right) if halved else right
     width, depth = words.shape
-    panels = _empty(-(-width // PANEL), depth + -depth % WIDE, PANEL)
     for row in range(0, width, WIDE):
         for k in range(0, depth, WIDE):
             target = panels.ctypes.data + row // PANEL * panels.strides[0] + 4 * (k * PANEL + row % PANEL)
             transpose_square(words[row, k:].ctypes.data, words.strides[0], width - row, depth - k, target)
-    return panels
 
 
 @kernel
@@ -103,6 +110,6 @@ def multiply_transposed(left: np.ndarray, right: np.ndarray, out: np.ndarray, ac
     panels, width = pack(right, halved), left.shape[1]
     if halved or width % 128 == 0:  # such a width would put a whole column into a few of the cache's sets
         copied = _empty(1, panels.shape[1], 16 * (-(-width // 16) | 1))
-        _copy(left, halved, copied)
+        pack_into(left, halved, copied)
         left = copied[0]
     _tiles(left, np.bool_(True), panels, out, accumulate, halved)

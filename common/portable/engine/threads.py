@@ -6,8 +6,10 @@ import ctypes
 import os
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import lru_cache
-from typing import Callable
+from functools import lru_cache, partial
+from typing import Callable, Sequence
+
+from common.portable.engine.denormals import flush_denormals
 
 _WORTH_A_THREAD = 1 << 20  # floats
 
@@ -33,11 +35,18 @@ def for_each_block(work: Callable[[slice], None], rows: int, block_rows: int) ->
             work(slice(start, start + block_rows))
 
     wanted = min(_count - 1, (rows - 1) // block_rows)
-    helpers = _helpers(_count - 1).start(take_blocks, wanted) if wanted > 0 else []
+    helpers = _helpers(_count - 1).start([take_blocks] * wanted) if wanted > 0 else []
     take_blocks()
     for helper in helpers:
         if not helper.cancel():  # one that is still queued, behind another op's work, has nothing left to do
             helper.result()
+
+
+def alongside(work: Callable[[int], None], helpers: int) -> None:
+    """`work(0)` here, and `work(n)` on helpers that nobody waits for: the first must return only when all is done."""
+    if helpers:
+        _helpers(max(_count - 1, helpers)).start([partial(work, number + 1) for number in range(helpers)])
+    work(0)
 
 
 def share_out(work: Callable[[slice], None], rows: int, floats: int) -> None:
@@ -55,15 +64,19 @@ class _Helpers:
     def __init__(self, threads: int) -> None:
         self._ids: list[int] = []
         self._avoided: tuple[int, int] | None = None  # a core, and by how many of the threads
-        self._pool = ThreadPoolExecutor(threads, initializer=lambda: self._ids.append(threading.get_ident()))
+        self._pool = ThreadPoolExecutor(threads, initializer=self._begin)
 
-    def start(self, work: Callable[[], None], count: int) -> list[Future[None]]:
+    def _begin(self) -> None:
+        self._ids.append(threading.get_ident())
+        flush_denormals()
+
+    def start(self, all_work: Sequence[Callable[[], None]]) -> list[Future[None]]:
         avoided = _libc.sched_getcpu(), len(self._ids)
         if avoided != self._avoided:
             self._avoided = avoided
             for thread in self._ids:
                 _confine(thread, os.sched_getaffinity(0) - {avoided[0]})
-        return [self._pool.submit(work) for _ in range(count)]
+        return [self._pool.submit(work) for work in all_work]
 
 
 def _confine(thread: int, cores: set[int]) -> None:

@@ -1,0 +1,1 @@
+"""From the TensorFlow graph of a training step to a program of `common.portable.compiler`."""

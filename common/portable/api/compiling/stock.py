@@ -1,0 +1,81 @@
+"""What a compiled step still asks of TensorFlow: constants, the variables' memory, batches, and ops with no rule."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, Sequence
+
+import numpy as np
+from tensorflow.core.protobuf.config_pb2 import CallableOptions
+from tensorflow.python.eager import context, execute
+
+from common.base.tf_compat import tf
+from common.portable.compiler.program import Call, slot_of
+from common.portable.compiler.views import Slot
+
+
+class NotCompilable(Exception):
+    """Says why."""
+
+
+def fold(op: tf.Operation, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The results of an op whose inputs are all constants."""
+    if op.type == "Const":
+        return [np.array(tf.make_ndarray(op.get_attr("value")))]
+    attributes: list[Any] = []
+    for name in op.node_def.attr:
+        if not name.startswith("_"):
+            attributes += [name, getattr(op.get_attr(name), "as_datatype_enum", op.get_attr(name))]
+    with context.eager_mode():
+        tensors = [tf.constant(value, tensor.dtype.base_dtype) for value, tensor in zip(inputs, op.inputs)]
+        results = execute.execute(op.type.encode(), len(op.outputs), tensors, tuple(attributes), context.context())
+    return [np.array(result.numpy()) for result in results]
+
+
+def direct_call(session: tf.Session, **options: Sequence[str]) -> Callable[..., list[Any]]:
+    """`Session.run` would take its fetches apart anew at every call. `options` are `feed`, `fetch` and `target`."""
+    session._extend_graph()
+    return session._Callable(session, CallableOptions(**options))  # type: ignore[no-any-return]
+
+
+def memory_of(session: tf.Session, variables: Sequence[tf.Tensor]) -> list[np.ndarray]:
+    """Arrays that share the variables' memory, which an assignment of the same size never moves."""
+    seen: list[Sequence[np.ndarray]] = []
+    graph, finalized = session.graph, session.graph.finalized
+    graph._unsafe_unfinalize()
+    with graph.as_default(), tf.control_dependencies(None):
+        # Python would get a scalar as a copy.
+        looking = tf.py_func(lambda *arrays: seen.append(arrays), [tf.reshape(v, [-1]) for v in variables], [])
+    if finalized:
+        graph.finalize()
+    look = direct_call(session, target=[looking.name])
+    look()
+    look()
+    if any(first.ctypes.data != second.ctypes.data for first, second in zip(*seen)):
+        raise NotCompilable("this TensorFlow gives only copies of its variables")
+    return list(seen[0])
+
+
+def join_nodes(calls: Sequence[Call], wanted: set[Slot], threads: int) -> Call:
+    """One run of a small graph that holds copies of these calls' ops."""
+    names: dict[Any, str] = {}  # of the tensor that stands for each view or slot
+    feeds, fetches, definition = [], [], tf.GraphDef()
+    for call in calls:
+        for place, tensor in zip(call.reads, call.node.inputs):
+            if place not in names:
+                names[place] = f"mxzoo_feed_{len(feeds)}:0"
+                feed = definition.node.add(name=names[place][:-2], op="Placeholder")
+                feed.attr["dtype"].type = tensor.dtype.base_dtype.as_datatype_enum
+                feeds.append(place)
+        copy = definition.node.add(name=call.node.name, op=call.node.type, input=[names[x] for x in call.reads])
+        for name, value in call.node.node_def.attr.items():
+            if not name.startswith("_"):
+                copy.attr[name].CopyFrom(value)
+        names.update(zip(call.writes, (tensor.name for tensor in call.node.outputs)))
+        fetches += [place for place in call.writes if slot_of(place) in wanted]
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(definition, name="")
+    config = tf.ConfigProto(intra_op_parallelism_threads=threads, inter_op_parallelism_threads=-1)  # in the caller
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    session = tf.Session(graph=graph, config=config)
+    run = direct_call(session, feed=[names[place] for place in feeds], fetch=[names[place] for place in fetches])
+    return Call(feeds, fetches, function=run)

@@ -1,0 +1,119 @@
+"""A step as a list of plain pieces of work, each of which knows the earlier ones that it must follow."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any, Callable, Iterable, NamedTuple, Sequence
+
+from common.portable.compiler.expressions import Expression
+from common.portable.compiler.views import Buffer, Slot, View, product
+from common.portable.engine.tiles import TILE_ROWS
+
+_MOST_TASKS = 8  # each has a gradient of its own for every weight, so there are more only for more threads
+_TASK_ROWS = 256
+
+
+class Guard(NamedTuple):
+    """Work under it happens only if this scalar is as expected."""
+
+    condition: View
+    expected: bool
+
+
+@dataclass(eq=False)
+class Work:
+    """`is_by_rows`: the first axis of its views is cut up as the batch is, and it is done for one block at a time."""
+
+    reads: Sequence[View | Slot]
+    writes: Sequence[View | Slot]
+    is_by_rows: bool = False
+    guard: Guard | None = None
+    follows: dict[Work, None] = field(default_factory=dict)
+
+    @property
+    def views(self) -> list[View]:
+        condition = [self.guard.condition] if self.guard else []
+        return [view for view in (*self.reads, *self.writes, *condition) if isinstance(view, View)]
+
+    @property
+    def target(self) -> View:
+        return self.writes[0]  # type: ignore[return-value]
+
+
+@dataclass(eq=False)
+class Loop(Work):
+    """Stores the expression. With `combine`, "add" or "maximum", it reduces the axes on which the target repeats."""
+
+    expression: Expression = None  # type: ignore[assignment]
+    combine: str | None = None
+
+
+@dataclass(eq=False)
+class Pack(Work):
+    """Makes the panels of a product's right factor, which is stored transposed or not."""
+
+    is_transposed: bool = False
+    halved: bool = False
+
+
+@dataclass(eq=False)
+class Product(Work):
+    """Of matrices, or of stacks of them. `layout` is one of the runner's."""
+
+    layout: int = 0
+    halved: bool = False
+
+
+@dataclass(eq=False)
+class Call(Work):
+    """A Python function from arrays to arrays. Without one it is `node`, which the caller knows how to run."""
+
+    function: Callable[..., Any] | None = None
+    node: Any = None
+
+
+def slot_of(place: View | Slot) -> Slot:
+    return place.buffer if isinstance(place, View) else place
+
+
+class Program:
+    """`rows` is the size of the batch. A task is a run of those rows, which one thread takes block by block."""
+
+    def __init__(self, rows: int, threads: int, halved: bool = False) -> None:
+        self.rows, self.threads, self.halved = rows, threads, halved
+        wanted = threads * max(min(rows // _TASK_ROWS, _MOST_TASKS) // threads, 1)
+        self.task_rows = max(-(-rows // wanted), TILE_ROWS)
+        self.tasks = -(-rows // self.task_rows)
+        self.panels: dict[tuple[View, bool], View] = {}
+        self._work: list[Work] = []
+        self._writers: dict[Slot, list[Work]] = defaultdict(list)
+        self._readers: dict[Slot, list[Work]] = defaultdict(list)
+
+    def add(self, work: Work, after: Iterable[Work] = ()) -> Work:
+        read = [slot_of(place) for place in (*work.reads, *([work.guard.condition] if work.guard else []))]
+        written = [slot_of(place) for place in work.writes]
+        earlier = [*after, *(other for slot in (*read, *written) for other in self._writers[slot])]
+        work.follows = dict.fromkeys([*earlier, *(other for slot in written for other in self._readers[slot])])
+        for slot in read:
+            self._readers[slot].append(work)
+        for slot in written:
+            self._writers[slot].append(work)
+            self.panels = {key: panels for key, panels in self.panels.items() if key[0].buffer is not slot}
+        self._work.append(work)
+        return work
+
+    def needed_for(self, results: Iterable[View | Slot]) -> list[Work]:
+        """The work that these results take, and all that has an effect outside."""
+        needed = {writer for result in results for writer in self._writers[slot_of(result)]}
+        for work in reversed(self._work):
+            has_effect = work.function if isinstance(work, Call) else work.target.buffer.is_given
+            if has_effect or work in needed:
+                needed.update([work, *work.follows])
+        return [work for work in self._work if work in needed]
+
+    def splits(self, view: View) -> bool:
+        return bool(view.shape) and view.shape[0] % self.rows == 0
+
+    def temporary(self, dtype: Any, shape: Sequence[int]) -> View:
+        return Buffer(dtype, product(shape)).whole(shape)
