@@ -78,7 +78,8 @@ class Portable(Backend):
                 yield {name: np.array([batch[name] for batch in stack]) for name in dtypes}
 
         if count > 1:
-            dataset = super().batch_dataset(stacks, dtypes, {name: [None, *s] for name, s in shapes.items()}).unbatch()
+            stacked = super().batch_dataset(stacks, dtypes, {name: [None, *shape] for name, shape in shapes.items()})
+            dataset = stacked.prefetch(1).unbatch()
         else:
             dataset = super().batch_dataset(generate, dtypes, shapes)
         return without_autotuning(dataset)

@@ -8,12 +8,19 @@ from __future__ import annotations
 
 from typing import Any
 
+import numba
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import extending, types
-from numba.core import cgutils
+from numba.core import cgutils, codegen
 
 from common.base.jit import inlined
+
+# The processor and the instructions that Numba compiles for. It keeps a kernel's cache apart for each such set.
+_CONFIG: Any = numba.config
+CPU = binding.get_host_cpu_name() if _CONFIG.CPU_NAME is None else _CONFIG.CPU_NAME
+FEATURES = codegen.get_host_cpu_features() if _CONFIG.CPU_FEATURES is None else _CONFIG.CPU_FEATURES
+HAS_CRC32C = "+sse4.2" in FEATURES and "-crc32" not in FEATURES
 
 AHEAD = 16  # how many iterations ahead a loop prefetches
 SPAN = 64  # how many bytes `find_byte` looks at
@@ -101,6 +108,31 @@ def find_byte(_: Any, data: Any, at: Any, byte: Any) -> Any:
         return builder.bitcast(equal, ir.IntType(SPAN))
 
     return types.uint64(data, at, types.uint8), generate
+
+
+@intrinsic
+def find_small_bytes(_: Any, data: Any, at: Any) -> Any:
+    """As `find_byte`, for the bytes below 128."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        span = ir.VectorType(ir.IntType(8), SPAN)
+        are_small = builder.icmp_signed(">=", _load_at(context, builder, signature, args, span), span(None))
+        return builder.bitcast(are_small, ir.IntType(SPAN))
+
+    return types.uint64(data, at), generate
+
+
+@intrinsic
+def add_to_crc32c(_: Any, crc: Any, word: Any) -> Any:
+    """The checksum after eight more bytes. Only where HAS_CRC32C holds."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if not HAS_CRC32C:
+            return args[0]
+        declared = ir.FunctionType(args[0].type, [arg.type for arg in args])
+        return builder.call(cgutils.get_or_insert_function(builder.module, declared, "llvm.x86.sse42.crc32.64.64"), args)
+
+    return types.int64(types.int64, types.uint64), generate
 
 
 _transfer = types.int64(types.int32, types.uint64, types.int64, types.int64)  # descriptor, address, bytes, offset

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from common.base.intrinsics import SPAN, find_small_bytes, load_word, trailing_zeros
 from common.base.jit import inlined, kernel
 from common.data.tfrecord import FOOTER_BYTES, HEADER_BYTES
 
@@ -147,13 +148,33 @@ def _field(data: np.ndarray, at: int, end: int) -> tuple[int, int, int]:
 
 
 @kernel
+def _unpack_short_varints(packed: np.ndarray, out: np.ndarray, count: int) -> tuple[int, int]:
+    """Values of up to five bytes, as far as a word can be read for each. Returns the bytes taken and the new count."""
+    start = 0
+    while start + SPAN + 8 <= len(packed) and count + SPAN <= len(out):
+        first, ends = start, find_small_bytes(packed, start)
+        if not ends:
+            break
+        while ends:
+            length = first + np.int64(trailing_zeros(ends)) + 1 - start
+            if length > 5:
+                return start, count
+            word: Any = np.int64(load_word(packed, start)) & ((1 << 8 * length) - 1)
+            low = word & 0x7F | word >> 1 & 0x3F80 | word >> 2 & 0x1FC000
+            out[np.uint64(count)] = low | word >> 3 & 0xFE00000 | word >> 4 & 0x7F0000000
+            start, count, ends = start + length, count + 1, ends & (ends - np.uint64(1))
+    return start, count
+
+
+@kernel
 def _unpack_varints(packed: np.ndarray, out: np.ndarray, count: int) -> int:
     """Append to `out[:count]`. Returns the new count, or a negated status.
 
     The lengths of ids are unpredictable, so the loop takes a byte at a time and masks instead of branching.
     """
+    taken, count = _unpack_short_varints(packed, out, count)
     value = shift = 0
-    for i in range(len(packed)):
+    for i in range(taken, len(packed)):
         if count >= len(out):
             return -TOO_MANY_VALUES
         if shift > 63:

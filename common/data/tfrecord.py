@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from common.base.errors import UserError
+from common.base.intrinsics import HAS_CRC32C, add_to_crc32c, load_word
 from common.base.jit import kernel
 
 HEADER_BYTES = 12
@@ -56,6 +57,9 @@ def _checksum(data: np.ndarray) -> np.int64:
     crc = np.int64(0xFFFFFFFF)
     whole = len(data) & ~7
     for at in range(0, whole, 8):
+        if HAS_CRC32C:
+            crc = add_to_crc32c(crc, load_word(data, at))
+            continue
         low, high = _uint32(data, at) ^ crc, _uint32(data, at + 4)
         crc = np.int64(0)
         for i in range(4):

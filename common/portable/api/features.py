@@ -15,6 +15,8 @@ from common.portable.api.state import GraphState, graph_state
 from common.portable.engine.keys import KeyPlan, plan_keys
 
 TICKET_SUFFIX = "_read_emb_key"
+NO_TICKET = -1
+_IDS_WORTH_A_CALL = 1 << 15  # for fewer, a call of Python in another thread costs a step more than the work does
 _MAX_OVERTAKING = 16  # a parallel map hands out tickets slightly out of order
 _serial = itertools.count()
 
@@ -88,7 +90,7 @@ class Inserter:
         self._state, self._wanted, self._is_training = state, specs, is_training
         self._tickets = itertools.count()
         self._plans: dict[int, dict[Any, KeyPlan]] = {}
-        self._in_use = -1
+        self._in_use = NO_TICKET
 
     def specs_of(self, table_name: str) -> list[FeatureSpec]:
         return [spec for spec in self.specs if spec.table_name == table_name]
@@ -122,8 +124,12 @@ class Inserter:
             }
             return np.int32(ticket)  # type: ignore[return-value]
 
-        ticket = tf.py_func(plan, [batch[source] for source in sources], tf.int32, name=self.marker)
-        ticket.set_shape([])
+        counts = [batch[source].shape.num_elements() for source in sources]
+        if None not in counts and sum(counts) < _IDS_WORTH_A_CALL:
+            ticket = tf.constant(NO_TICKET, name=self.marker)
+        else:
+            ticket = tf.py_func(plan, [batch[source] for source in sources], tf.int32, name=self.marker)
+            ticket.set_shape([])
         return {**batch, max(batch) + TICKET_SUFFIX: ticket} if isinstance(batch, dict) else (*batch, ticket)
 
     def _work_for(self, table_name: str) -> tuple[tuple[Any, ...], int]:

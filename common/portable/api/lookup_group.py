@@ -18,13 +18,13 @@ from common.portable.api import rehearsal
 from common.portable.api.checks import ArgumentError, DeviceRuleError, OrderError
 from common.portable.api.collectives import collective_op
 from common.portable.api.config import ConfigInitializer
-from common.portable.api.features import Inserter, Thresholds
+from common.portable.api.features import NO_TICKET, Inserter, Thresholds
 from common.portable.api.host_ops import host_op, with_gradient
 from common.portable.api.state import graph_state
 from common.portable.api.tables import SparseEmbedding
 from common.portable.engine import rows
 from common.portable.engine.exchange import Lookup
-from common.portable.engine.keys import NO_KEY, KeyPlan, plan_keys
+from common.portable.engine.keys import NO_KEY, KeyPlan
 
 _IDS, _TIMESTAMP = 0, 1  # inputs of the exchange
 
@@ -37,7 +37,7 @@ class LookupGroup:
         thresholds: Thresholds,
         parts: Sequence[tf.Tensor],
         inserter: Inserter | None = None,
-        ticket: tf.Tensor | int = -1,
+        ticket: tf.Tensor | int = NO_TICKET,
     ) -> None:
         self.table = table
         self.thresholds = thresholds
@@ -50,6 +50,7 @@ class LookupGroup:
         self.exchanges = 0
         self.gradient_exchanges: list[tf.Operation] = []
         self._is_training = is_training
+        self._planner = graph_state().planner
         self._wants_held = False
         self._expands = ConfigInitializer.get_instance().use_dynamic_expansion
         self._rows_shape = [None, table.emb_size]
@@ -147,7 +148,7 @@ class LookupGroup:
         self.exchanges += 1
         plan = self.inserter.redeem(int(ticket), table.table_name) if self.inserter else None
         if plan is None or len(plan.inverse) != len(ids):
-            plan = plan_keys(ids, table.engine.owners)
+            plan = self._planner.plan(ids, table.engine.owners)
         if self.has_timestamp and timestamp.item() <= 0:
             raise ArgumentError(f"a timestamp must be above 0, got {timestamp.item()}")
         send_count = table.send_count if ConfigInitializer.get_instance().use_static else None

@@ -31,7 +31,7 @@ def prepared_step(session: tf.Session, fetches: Sequence[Any], plan: RunPlan) ->
 def _by_tensorflow(session: tf.Session, fetches: Sequence[Any], plan: RunPlan) -> Callable[[], list[Any]]:
     names = [fetch.name for fetch in fetches if isinstance(fetch, tf.Tensor)]
     targets = [op.name for op in (*fetches, *plan.openers) if isinstance(op, tf.Operation)]
-    return direct_call(session, fetch=names, target=targets)
+    return direct_call(session, in_caller=False, fetch=names, target=targets)
 
 
 def _compiled(session: tf.Session, fetches: Sequence[Any], plan: RunPlan) -> Callable[[], list[Any]] | None:

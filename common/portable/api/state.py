@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Callable, Iterable, Iterator, NamedTuple
 
 from common.base.tf_compat import tf
+from common.portable.engine.keys import Planner
 
 _ATTRIBUTE = "_mxzoo_state"
 
@@ -57,6 +58,7 @@ class GraphState:
         self.admission_pool: list[Any] = []
         self.export: Any = None  # set if this graph is to become a SavedModel
         self.run_plans: dict[Any, Any] = {}
+        self.planner = Planner()
         self.compiling: Compiling | None = None
         self.gradients_computed = False
         self.started = False

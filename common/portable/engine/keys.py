@@ -30,6 +30,19 @@ def plan_keys(ids: np.ndarray, owners: int = 1) -> KeyPlan:
     return KeyPlan(grouped, inverse, counts)
 
 
+class Planner:
+    """Remembers its last plan, as a step's tables often have the same ids."""
+
+    def __init__(self) -> None:
+        self._last: tuple[tuple[bytes, int], KeyPlan] | None = None
+
+    def plan(self, ids: np.ndarray, owners: int) -> KeyPlan:
+        asked, last = (ids.tobytes(), owners), self._last
+        if last is None or last[0] != asked:
+            last = self._last = asked, plan_keys(ids, owners)
+        return last[1]
+
+
 @kernel
 def owners_of(keys: np.ndarray, owners: int) -> np.ndarray:
     """mxRec's rule, `abs(key) % ranks`; unsigned, so that the lowest int64 has an owner too."""

@@ -9,22 +9,18 @@ from __future__ import annotations
 import operator
 from typing import Any, Callable
 
-import numba
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
-from numba.core import cgutils, codegen
+from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-from common.base.intrinsics import intrinsic, row_address
+from common.base.intrinsics import CPU, FEATURES, intrinsic, row_address
 from common.base.jit import inlined
 
-# The instructions that Numba compiles for. It keeps a kernel's cache apart for each such set.
-_CONFIG: Any = numba.config
-CPU = binding.get_host_cpu_name() if _CONFIG.CPU_NAME is None else _CONFIG.CPU_NAME
-FEATURES = codegen.get_host_cpu_features() if _CONFIG.CPU_FEATURES is None else _CONFIG.CPU_FEATURES
 HAS_AVX2, HAS_BFLOAT16 = "+avx2" in FEATURES, "+avx512bf16" in FEATURES
 LANES = 8  # for a table's rows, which are short
 WIDE = 16 if "+avx512f" in FEATURES else 8  # the processor's widest, for dense layers
+HAS_WIDE_UNITS = WIDE == 16 and CPU != "znver4"  # which takes a wide vector in two halves
 
 _ALIGNMENT = 4
 

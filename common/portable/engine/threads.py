@@ -11,7 +11,7 @@ from typing import Callable, Sequence
 
 from common.portable.engine.denormals import flush_denormals
 
-_WORTH_A_THREAD = 1 << 20  # floats
+_WORTH_A_THREAD = 1 << 19  # floats
 
 _count = 1
 _libc = ctypes.PyDLL(None)

@@ -31,10 +31,12 @@ def fold(op: tf.Operation, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     return [np.array(result.numpy()) for result in results]
 
 
-def direct_call(session: tf.Session, **options: Sequence[str]) -> Callable[..., list[Any]]:
-    """`Session.run` would take its fetches apart anew at every call. `options` are `feed`, `fetch` and `target`."""
+def direct_call(session: tf.Session, in_caller: bool = True, **names: Sequence[str]) -> Callable[..., list[Any]]:
+    """`Session.run` would take its fetches apart anew at every call. `names` are `feed`, `fetch` and `target`."""
+    options = CallableOptions(**names)
+    options.run_options.inter_op_thread_pool = -1 if in_caller else 0
     session._extend_graph()
-    return session._Callable(session, CallableOptions(**options))  # type: ignore[no-any-return]
+    return session._Callable(session, options)  # type: ignore[no-any-return]
 
 
 def memory_of(session: tf.Session, variables: Sequence[tf.Tensor]) -> list[np.ndarray]:
@@ -74,7 +76,7 @@ def join_nodes(calls: Sequence[Call], wanted: set[Slot], threads: int) -> Call:
         fetches += [place for place in call.writes if slot_of(place) in wanted]
     with tf.Graph().as_default() as graph:
         tf.import_graph_def(definition, name="")
-    config = tf.ConfigProto(intra_op_parallelism_threads=threads, inter_op_parallelism_threads=-1)  # in the caller
+    config = tf.ConfigProto(intra_op_parallelism_threads=threads)
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     session = tf.Session(graph=graph, config=config)
     run = direct_call(session, feed=[names[place] for place in feeds], fetch=[names[place] for place in fetches])
