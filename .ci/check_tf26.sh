@@ -26,7 +26,8 @@ export PATH=$environment/bin:$PATH
 mxzoo prepare synthetic --rows 3000 --out data >/dev/null
 flags=(--data data --preset small --batch-size 64)
 mxzoo train wide_deep "${flags[@]}" --out run --max-steps 5 | grep "TensorFlow 2.6.5"
-mxzoo train wide_deep "${flags[@]}" --out run --max-steps 10 | grep "resuming at step 5"
+mxzoo train wide_deep "${flags[@]}" --out run --max-steps 10 --compile-steps 2>warnings | grep "resuming at step 5"
+if grep "not compiled" warnings; then exit 1; fi
 mxzoo run -m wide_deep.main_mxrec "${flags[@]}" --out rehearsal --max-steps 13 | grep "backend: ascend"
 grep -q '"global_step": 10' run/metrics.json
 grep -q '"global_step": 13' rehearsal/metrics.json

@@ -12,7 +12,7 @@ settings.load_profile("seeded")
 # Processes that tests start import `tests` too, which an install does not provide.
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]))
 
-IN_PROCESS = ("data", "data_tools", "engine", "models")
+IN_PROCESS = ("compiler", "data", "data_tools", "engine", "models")
 
 
 def pytest_collection_modifyitems(items):

@@ -104,7 +104,9 @@ class Portable(Backend):
         self, x: tf.Tensor, weights: Sequence[Sequence[tf.Variable]], dropout: float, seeds: Sequence[int], stream: Any
     ) -> tf.Tensor | None:
         kernels, biases = zip(*weights)
-        return fused_layers.relu_layers(x, kernels, biases, dropout, tf.stack([_paired(seed, stream) for seed in seeds]))
+        return fused_layers.relu_layers(
+            x, kernels, biases, dropout, tf.stack([_paired(seed, stream) for seed in seeds])
+        )
 
     def faster_attention(
         self, history: Sequence[tf.Tensor], variables: Sequence[tf.Variable], plain: Callable[..., tf.Tensor]

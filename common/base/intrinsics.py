@@ -130,7 +130,9 @@ def add_to_crc32c(_: Any, crc: Any, word: Any) -> Any:
         if not HAS_CRC32C:
             return args[0]
         declared = ir.FunctionType(args[0].type, [arg.type for arg in args])
-        return builder.call(cgutils.get_or_insert_function(builder.module, declared, "llvm.x86.sse42.crc32.64.64"), args)
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, declared, "llvm.x86.sse42.crc32.64.64"), args
+        )
 
     return types.int64(types.int64, types.uint64), generate
 

@@ -150,7 +150,7 @@ def _field(data: np.ndarray, at: int, end: int) -> tuple[int, int, int]:
 @kernel
 def _unpack_short_varints(packed: np.ndarray, out: np.ndarray, count: int) -> tuple[int, int]:
     """Values of up to five bytes, as far as a word can be read for each. Returns the bytes taken and the new count."""
-    start = 0
+    start: Any = 0
     while start + SPAN + 8 <= len(packed) and count + SPAN <= len(out):
         first, ends = start, find_small_bytes(packed, start)
         if not ends:

@@ -81,6 +81,20 @@ def test_every_spelling_of_an_example_decodes_alike(labels, dense, ids, group, r
     assert decode(payload) == (example.OK, [labels, [], ids, group, dense])
 
 
+@pytest.mark.parametrize("most_bits", [7, 35, 36, 64])
+@pytest.mark.parametrize("count", [70, 71, 200, 1000])
+def test_long_lists_of_ids_of_every_length(count, most_bits):
+    """They are read a word at a time, up to a value of more than five bytes."""
+    random = np.random.RandomState(count)
+    ids = [int.from_bytes(random.bytes(8), "little") >> 63 - random.randint(most_bits) for _ in range(count)]
+    packed, out = np.frombuffer(b"".join(map(varint, ids)), np.uint8), np.full(count + 1, GUARD)
+    assert example._unpack_varints(packed, out[:count], 0) == count
+    assert out.view(np.uint64).tolist() == [*ids, GUARD]
+    out[:] = GUARD
+    assert example._unpack_varints(packed, out[: count - 1], 0) == -example.TOO_MANY_VALUES
+    assert out[count - 1] == GUARD
+
+
 @st.composite
 def damaged(draw):
     payload = bytearray(VALID)

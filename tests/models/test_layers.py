@@ -11,7 +11,8 @@ ROWS = 20_000
 
 
 @pytest.fixture(autouse=True)
-def portable_runtime():
+def portable_runtime(monkeypatch):
+    monkeypatch.setattr("common.portable.api.fused_layers.HAS_WIDE_UNITS", False)
     sdk.select("portable")
     sdk.init()
     yield

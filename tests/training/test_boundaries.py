@@ -22,6 +22,7 @@ LAYERS = [  # a module may import from its own layer and from those after it
     LOOSE_FILES,
     ("common.backends",),
     ("common.portable.api",),
+    ("common.portable.compiler",),
     ("common.portable.engine",),
     ("common.base",),
 ]
@@ -100,6 +101,7 @@ def test_imports_run_one_way():
     [
         ("common", ("data_tools", "mxzoo", "run_scripts", *PORTS)),
         ("data_tools", ("mxzoo", "run_scripts", *PORTS)),
+        ("common.portable.compiler", ("tensorflow", "common.base.tf_compat")),
         ("common.portable.engine", ("tensorflow", "common.base.tf_compat")),
     ],
 )

@@ -18,9 +18,11 @@ SSD = ("--cache-mode", "SSD", "--device-vocabulary-size", 1200, "--host-vocabula
 CASES = {  # ranks, optimizer, the limit on the norm, and further flags
     "2-sgd": (2, "sgd", CLIP, ()),
     "2-adagrad": (2, "adagrad", 0, ()),
+    "2-adam-compiled": (2, "adam", CLIP, ("--compile-steps",)),
     "2-adam-replicated": (2, "adam", CLIP, ("--replicate-tables",)),
     "3-sgd-replicated": (3, "sgd", 0, ("--replicate-tables", "--dynamic-expansion")),
     "3-adam": (3, "adam", CLIP, SSD),
+    "3-sgd-compiled": (3, "sgd", CLIP, ("--compile-steps", "--replicate-tables", "--iterations-per-loop", 2)),
     "4-sgd": (4, "sgd", CLIP, ("--multi-lookup", "--dynamic-expansion")),
     "4-adam": (4, "adam", 0, ()),
 }

@@ -1,9 +1,9 @@
 """Turns a training step into machine code that runs on blocks of rows. It knows nothing of TensorFlow.
 
-    views, expressions     what a tensor is here
-    program, operations    the steps that a graph comes down to
-    schedule, placement    when each step runs, and where its results lie
-    loops, machine_code    fused loops, and their code
-    tape, runner           the list of calls, and the threads that make them
-    executable             all of it, as a function
+views, expressions     what a tensor is here
+program, operations    the steps that a graph comes down to
+schedule, placement    when each step runs, and where its results lie
+loops, machine_code    fused loops, and their code
+tape, runner           the list of calls, and the threads that make them
+executable             all of it, as a function
 """

@@ -67,7 +67,9 @@ class _Emitter:
         if axis < len(self._nest.inner):
             return self._repeat(self._extents[axis], 1, [], lambda _: self._axis(axis + 1))
         starts = [filled(self._kind(step.dtype), neutral(step.detail[1], step.dtype)) for step in self._across_lanes]
-        for step, partial in zip(self._across_lanes, self._repeat(self._extents[-1], self._nest.lanes, starts, self._body)):
+        for step, partial in zip(
+            self._across_lanes, self._repeat(self._extents[-1], self._nest.lanes, starts, self._body)
+        ):
             array, combine = step.detail
             while partial.type.count > 1:
                 half = partial.type.count // 2
@@ -110,7 +112,9 @@ class _Emitter:
             operands = [values[number] for number in step.operands]
             if step in self._across_lanes:
                 partial = partials[len(results)]
-                results.append(builder.select(self._mask(), OPERATIONS[step.detail[1]](builder, partial, *operands), partial))
+                results.append(
+                    builder.select(self._mask(), OPERATIONS[step.detail[1]](builder, partial, *operands), partial)
+                )
                 values.append(None)
             else:
                 values.append(self._instruction(step, operands))
@@ -130,7 +134,9 @@ class _Emitter:
             return self._store(step.detail, step.dtype, operands[0])
         if step.operation == "reduce":
             array, combine = step.detail
-            return self._store(array, step.dtype, OPERATIONS[combine](builder, self._load(array, step.dtype), *operands))
+            return self._store(
+                array, step.dtype, OPERATIONS[combine](builder, self._load(array, step.dtype), *operands)
+            )
         return OPERATIONS[step.operation](builder, *operands)
 
     def _load(self, array: int, dtype: np.dtype) -> Any:

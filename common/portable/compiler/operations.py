@@ -167,7 +167,9 @@ def matmul(left: Tensor, right: Tensor, left_transposed: bool, right_transposed:
     left, right = (x.broadcast(stack + x.shape[-2:]) for x in (left, right))
     if left_transposed and right_transposed:
         left, left_transposed = left.transposed(), False
-    layout = runner.LEFT_TRANSPOSED if left_transposed else runner.RIGHT_TRANSPOSED if right_transposed else runner.PLAIN
+    layout = (
+        runner.LEFT_TRANSPOSED if left_transposed else runner.RIGHT_TRANSPOSED if right_transposed else runner.PLAIN
+    )
     shape = (*stack, left.shape[-1 - (not left_transposed)], right.shape[-1 - right_transposed])
     if min(*left.shape[-2:], *right.shape[-2:]) <= (2 if stack else 1):
         return _thin_product(left, right, layout).reshaped(shape)
@@ -192,7 +194,8 @@ def _thin_product(left: Tensor, right: Tensor, layout: int) -> Tensor:
     }[layout]
     first = len(left.shape) - 2
     factors = [
-        x.reshaped([*x.shape[: first + gap], 1, *x.shape[first + gap :]]) for x, gap in ((left, left_gap), (right, right_gap))
+        x.reshaped([*x.shape[: first + gap], 1, *x.shape[first + gap :]])
+        for x, gap in ((left, left_gap), (right, right_gap))
     ]
     return elementwise(operator.mul, *factors).reduced("add", [first + depth])
 

@@ -34,7 +34,7 @@ class Placement:
         is_whole = set()
         for number, phase in enumerate(phases):
             for place, fused in enumerate([*phase.by_rows, *(fused for chain in phase.chains for fused in chain)]):
-                for work, view in ((work, view) for work in fused for view in work.views if not view.buffer.is_given):
+                for work, view in ((one, view) for one in fused for view in one.views if not view.buffer.is_given):
                     uses[view.buffer].append((number, place))
                     if not (work.is_by_rows and view.keeps_to_its_rows(program.rows)):
                         is_whole.add(view.buffer)

@@ -100,7 +100,9 @@ def _product(values: np.ndarray) -> None:
 
 
 @kernel
-def _run_task(task: np.ndarray, calls: np.ndarray, arguments: np.ndarray, bases: np.ndarray, values: np.ndarray) -> None:
+def _run_task(
+    task: np.ndarray, calls: np.ndarray, arguments: np.ndarray, bases: np.ndarray, values: np.ndarray
+) -> None:
     first_call, end_call, number, first_row, end_row, block_rows = task
     for start in range(first_row, end_row, block_rows):
         rows, is_later = min(block_rows, end_row - start), start > first_row

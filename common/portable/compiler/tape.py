@@ -148,4 +148,6 @@ def _cost(all_fused: Sequence[Fused]) -> int:
     """In elements of a loop."""
     products = [work for fused in all_fused for work in fused if isinstance(work, Product)]
     multiplications = sum(work.views[0].size * work.target.shape[-1] for work in products)
-    return sum(work.target.size for fused in all_fused for work in fused) + multiplications // _MULTIPLICATIONS_AN_ELEMENT
+    return (
+        sum(work.target.size for fused in all_fused for work in fused) + multiplications // _MULTIPLICATIONS_AN_ELEMENT
+    )

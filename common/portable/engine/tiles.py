@@ -1,6 +1,7 @@
 """The innermost loops of a matrix product, written as machine operations so that all their sums stay in registers.
 
-A *word* is 32 bits: one float32, or two bfloat16 that lie at different depths of the product's sum.
+A *word* is 32 bits: one float32, or two bfloat16 that lie at different depths of the product's sum. Without
+the instructions for bfloat16 the numbers are the same but come slowly, which lets any processor test them.
 """
 
 from __future__ import annotations
@@ -34,6 +35,10 @@ _WORDS = ir.VectorType(cgutils.int32_t, WIDE)
 _int = cgutils.intp_t
 
 
+def _words(value: int) -> Any:
+    return _WORDS([value] * WIDE)
+
+
 def _at(builder: Any, address: Any, offset: Any, kind: Any = _FLOATS.element) -> Any:
     """A pointer, from an address and a number of bytes."""
     return builder.bitcast(builder.gep(builder.inttoptr(address, cgutils.voidptr_t), [offset]), kind.as_pointer())
@@ -42,8 +47,19 @@ def _at(builder: Any, address: Any, offset: Any, kind: Any = _FLOATS.element) ->
 def _add_products(builder: Any, left: Any, right: Any, total: Any, halved: bool) -> Any:
     if not halved:
         return emit_multiply_add(builder, left, right, total)
-    operands = [total, builder.bitcast(left, _WORDS), builder.bitcast(right, _WORDS)]
-    return call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", _FLOATS, operands)
+    words = [builder.bitcast(factor, _WORDS) for factor in (left, right)]
+    if HAS_BFLOAT16:
+        return call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", _FLOATS, [total, *words])
+    for take, bits in ((builder.and_, _words(-1 << 16)), (builder.shl, _words(16))):
+        total = emit_multiply_add(builder, *(builder.bitcast(take(word, bits), _FLOATS) for word in words), total)
+    return total
+
+
+def _rounded(builder: Any, values: Any) -> Any:
+    """To the nearest bfloat16, or the even one of two, in the high half of each word."""
+    words = builder.bitcast(values, _WORDS)
+    is_odd = builder.and_(builder.lshr(words, _words(16)), _words(1))
+    return builder.and_(builder.add(builder.add(words, _words(0x7FFF)), is_odd), _words(-1 << 16))
 
 
 def _emit_tile(builder: Any, args: Any, vectors: int, halved: bool) -> None:
@@ -108,7 +124,7 @@ def tile(
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         width = builder.select(builder.icmp_signed("<", args[8], _int(PANEL)), args[8], _int(PANEL))
         needed = builder.udiv(builder.add(width, _int(WIDE - 1)), _int(WIDE))
-        for in_halves in (False, True) if HAS_BFLOAT16 else (False,):
+        for in_halves in (False, True):
             for vectors in range(1, _VECTORS + 1):
                 is_kind = builder.icmp_unsigned("==", args[10], args[10].type(in_halves))
                 with builder.if_then(builder.and_(is_kind, builder.icmp_signed("==", needed, _int(vectors)))):
@@ -141,11 +157,12 @@ def transpose_square(_: Any, source: Any, step: Any, rows: Any, columns: Any, pa
 
 @intrinsic
 def pair(_: Any, first: Any, second: Any) -> Any:
-    """Words that hold both, rounded to bfloat16. Only for processors with HAS_BFLOAT16."""
+    """Words that hold both, rounded to bfloat16."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         if not HAS_BFLOAT16:
-            return args[0]
+            high, low = (_rounded(builder, values) for values in args)
+            return builder.bitcast(builder.or_(high, builder.lshr(low, _words(16))), _FLOATS)
         kind = ir.VectorType(ir.IntType(16), 2 * WIDE)
         halves = call(builder, "llvm.x86.avx512bf16.cvtne2ps2bf16.512", kind, list(args))
         places = [n // 2 + n % 2 * WIDE for n in range(2 * WIDE)]

@@ -86,6 +86,7 @@ OF_FLOATS: dict[str, Callable[..., Expression]] = {
     "SigmoidGrad": lambda y, gradient: gradient * y * (1 - y),
     "SoftplusGrad": lambda gradient, x: gradient * _sigmoid(x),
     "TanhGrad": lambda y, gradient: gradient * (1 - y * y),
+    "ReciprocalGrad": lambda y, gradient: -gradient * y * y,
     "SqrtGrad": lambda y, gradient: 0.5 * gradient / y,
     "RsqrtGrad": lambda y, gradient: -0.5 * gradient * y * y * y,
 }
@@ -102,7 +103,7 @@ def dropout_stream(first: Expression, second: Expression) -> Expression:
     return _mix(_mix(first) + second)
 
 
-def is_dropped(position: Expression, start: Expression, salt: Expression, rate: float) -> Expression:
+def is_dropped(rate: float, position: Expression, start: Expression, salt: Expression) -> Expression:
     bits = (position + start) * MULTIPLIERS[0]
     bits = (bits ^ (bits >> 16) ^ salt) * MULTIPLIERS[1]
     return apply("below_unsigned", (bits ^ (bits >> 15)) * MULTIPLIERS[2], threshold_of(rate))

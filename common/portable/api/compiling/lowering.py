@@ -36,7 +36,7 @@ _BRANCHED = object()  # the value that leaves a branch, which must not be read
 def compile_step(
     session: tf.Session, fetches: Sequence[Any], program: Program, collectives: Sequence[tf.Operation] = ()
 ) -> Executable:
-    """It runs the fetches, and gives the values of those that are tensors. All ranks keep the order of `collectives`."""
+    """It runs the fetches, and gives the values of the tensors. All ranks keep the order of `collectives`."""
     state = graph_state(session.graph)
     tensors = [fetch for fetch in fetches if isinstance(fetch, tf.Tensor)]
     lowering = _Lowering(session, state, program, _waits(state, collectives))

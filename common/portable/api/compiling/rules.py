@@ -249,7 +249,7 @@ def dropout_mask(node: Node, rate: float, kept: float, dropped: float) -> Tensor
     keys = [Tensor(node.program, (), half) for half in formulas.halves(stream.expression)]
     positions = Tensor.of_view(node.program, POSITIONS.whole(node.op.outputs[0].shape.as_list()))
     values = [constant(value, np.float32) for value in (dropped, kept)]
-    return elementwise(lambda *given: where(formulas.is_dropped(*given, rate=rate), *values), positions, *keys)
+    return elementwise(lambda *given: where(formulas.is_dropped(rate, *given), *values), positions, *keys)
 
 
 def _formula(formula: Callable[..., Any], of_floats: bool) -> Callable[[Node], Tensor]:

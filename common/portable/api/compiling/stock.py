@@ -10,7 +10,7 @@ from tensorflow.python.eager import context, execute
 
 from common.base.tf_compat import tf
 from common.portable.compiler.program import Call, slot_of
-from common.portable.compiler.views import Slot
+from common.portable.compiler.views import Slot, View
 
 
 class NotCompilable(Exception):
@@ -41,12 +41,16 @@ def direct_call(session: tf.Session, in_caller: bool = True, **names: Sequence[s
 
 def memory_of(session: tf.Session, variables: Sequence[tf.Tensor]) -> list[np.ndarray]:
     """Arrays that share the variables' memory, which an assignment of the same size never moves."""
-    seen: list[Sequence[np.ndarray]] = []
+    seen: list[list[np.ndarray]] = []
+
+    def keep(*tensors: Any) -> None:
+        seen.append([np.asarray(memoryview(tensor)) for tensor in tensors])
+
     graph, finalized = session.graph, session.graph.finalized
     graph._unsafe_unfinalize()
     with graph.as_default(), tf.control_dependencies(None):
-        # Python would get a scalar as a copy.
-        looking = tf.py_func(lambda *arrays: seen.append(arrays), [tf.reshape(v, [-1]) for v in variables], [])
+        # `py_func` would give copies on TensorFlow 1.15, and so would a scalar on any.
+        looking = tf.py_function(keep, [tf.reshape(variable, [-1]) for variable in variables], [])
     if finalized:
         graph.finalize()
     look = direct_call(session, target=[looking.name])
@@ -54,13 +58,14 @@ def memory_of(session: tf.Session, variables: Sequence[tf.Tensor]) -> list[np.nd
     look()
     if any(first.ctypes.data != second.ctypes.data for first, second in zip(*seen)):
         raise NotCompilable("this TensorFlow gives only copies of its variables")
-    return list(seen[0])
+    return seen[0]
 
 
 def join_nodes(calls: Sequence[Call], wanted: set[Slot], threads: int) -> Call:
     """One run of a small graph that holds copies of these calls' ops."""
     names: dict[Any, str] = {}  # of the tensor that stands for each view or slot
-    feeds, fetches, definition = [], [], tf.GraphDef()
+    feeds: list[View | Slot] = []
+    fetches, definition = [], tf.GraphDef()
     for call in calls:
         for place, tensor in zip(call.reads, call.node.inputs):
             if place not in names:

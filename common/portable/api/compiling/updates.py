@@ -30,7 +30,9 @@ def _adam(node: Node) -> Changes:
     weights, mean, square, beta1_power, beta2_power, rate, beta1, beta2, epsilon, gradient = node.tensors()
     if node["use_nesterov"]:
         raise NoRule
-    step = elementwise(lambda rate, first, second: rate * sqrt(1 - second) / (1 - first), rate, beta1_power, beta2_power)
+    step = elementwise(
+        lambda rate, first, second: rate * sqrt(1 - second) / (1 - first), rate, beta1_power, beta2_power
+    )
     yield mean, elementwise(lambda m, g, beta: m + (g - m) * (1 - beta), mean, gradient, beta1)
     yield square, elementwise(lambda v, g, beta: v + (g * g - v) * (1 - beta), square, gradient, beta2)
     yield weights, elementwise(lambda w, m, v, a, e: w - m * a / (sqrt(v) + e), weights, mean, square, step, epsilon)
