@@ -81,7 +81,7 @@ def dropout_mask(shape: list[int], rate: float, seed: Any, kept: float, dropped:
 
 
 def fuses_relu_layers(rows: int | None, widths: Sequence[int], dropout: float) -> bool:
-    """Whether `relu_layers` is there, and faster than ordinary ops, for these widths of an input and its layers."""
+    """Whether `relu_layers` is there, and faster than uncompiled ops, for these widths of an input and its layers."""
     if not is_portable() or rows is None:
         return False
     from common.portable.engine.relu_layers import pays_off

@@ -71,16 +71,10 @@ class Backend(abc.ABC):
         """Called once the graph is built. `training_rows` is None if no data set is known."""
         return
 
-    def faster_relu_layers(
-        self, x: tf.Tensor, weights: Sequence[Sequence[tf.Variable]], dropout: float, seeds: Sequence[int], stream: Any
-    ) -> tf.Tensor | None:
-        """If training has a faster way than ordinary ops: the output of layers that each have a kernel and a bias."""
-        return None
-
     def faster_attention(
         self, history: Sequence[tf.Tensor], variables: Sequence[tf.Variable], plain: Callable[..., tf.Tensor]
     ) -> tf.Tensor | None:
-        """The same for DIN's attention `plain(events, target)` with one hidden layer. `history` adds the mask."""
+        """If training has a faster way than `plain(events, target)`: DIN's attention. `history` adds the mask."""
         return None
 
     def zero_start_adagrad(self, learning_rate: Any, epsilon: float, by_address: bool) -> Any:

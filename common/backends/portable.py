@@ -100,14 +100,6 @@ class Portable(Backend):
         if wanted:
             graph_state().compiling = Compiling(settings.batch_size, halved)
 
-    def faster_relu_layers(
-        self, x: tf.Tensor, weights: Sequence[Sequence[tf.Variable]], dropout: float, seeds: Sequence[int], stream: Any
-    ) -> tf.Tensor | None:
-        kernels, biases = zip(*weights)
-        return fused_layers.relu_layers(
-            x, kernels, biases, dropout, tf.stack([_paired(seed, stream) for seed in seeds])
-        )
-
     def faster_attention(
         self, history: Sequence[tf.Tensor], variables: Sequence[tf.Variable], plain: Callable[..., tf.Tensor]
     ) -> tf.Tensor | None:

@@ -85,7 +85,7 @@ class Job:
     def forward(self, channel: Channel, vectors: Sequence[tf.Tensor]) -> None:
         """Run the model on a channel's batch and the result of each of `lookups`."""
         settings, batch, world = self.settings, channel.batch, sdk.world()
-        net = Network(settings.seed, settings.batch_norm, mixed_precision=settings.mixed_precision)
+        net = Network(settings.seed, settings.batch_norm)
         if channel.training:
             stream = _create_global_step() * world.size + world.rank
             net = replace(net, row_weights=batch["weight"], dropout_stream=stream)

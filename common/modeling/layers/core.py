@@ -76,7 +76,6 @@ class Network:
     dropout_stream: tf.Tensor | None = None  # only in training: an int64 that no other step or rank has
     statistics: list[tuple[tf.Variable, tf.Tensor]] = field(default_factory=list)  # moving averages, batch values
     losses: list[tf.Tensor] = field(default_factory=list)
-    mixed_precision: bool = False  # in training, products may take bfloat16 factors
     ordinary_ops: bool = False  # no layer takes a back end's faster way
 
     @property
@@ -152,12 +151,8 @@ class Network:
     ) -> tf.Tensor:
         """Hidden layers: linear, batch norm if the run has it, activation, dropout. `mask` is as for `normalize`."""
         _check_dropout(dropout)
-        layers = [f"{name}/layer_{number}" for number in range(len(widths))]
-        if layers and dropout and activation is relu and x.shape.ndims == 2 and not self.batch_norm:
-            faster = self._faster_relu_layers(layers, x, widths, dropout, kernel, bias)
-            if faster is not None:
-                return faster
-        for layer, units in zip(layers, widths):
+        for number, units in enumerate(widths):
+            layer = f"{name}/layer_{number}"
             if self.batch_norm:
                 x = self._normalized_linear(layer, x, units, kernel, bias, mask)
             else:
@@ -198,24 +193,6 @@ class Network:
         if not learned:
             return x
         return x * self.variable(f"{name}/gamma", shape, ones) + self.variable(f"{name}/beta", shape, zeros)
-
-    def _faster_relu_layers(
-        self,
-        layers: Sequence[str],
-        x: tf.Tensor,
-        widths: Sequence[int],
-        dropout: float,
-        kernel: Initializer,
-        bias: Initializer,
-    ) -> tf.Tensor | None:
-        if not self.may_fuse or self.mixed_precision:
-            return None
-        weights = [
-            (self.variable(f"{layer}/kernel", shape, kernel), self.variable(f"{layer}/bias", shape[1:], bias))
-            for layer, shape in zip(layers, zip([width(x), *widths], widths))
-        ]
-        seeds = [self.dropout_seed(layer) for layer in layers]
-        return sdk.current().faster_relu_layers(x, weights, dropout, seeds, self.dropout_stream)
 
     def _normalized_linear(
         self, name: str, x: tf.Tensor, units: int, kernel: Initializer, bias: Initializer, mask: tf.Tensor | None

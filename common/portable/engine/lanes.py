@@ -14,13 +14,12 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-from common.base.intrinsics import CPU, FEATURES, intrinsic, row_address
+from common.base.intrinsics import FEATURES, intrinsic, row_address
 from common.base.jit import inlined
 
 HAS_AVX2, HAS_BFLOAT16 = "+avx2" in FEATURES, "+avx512bf16" in FEATURES
 LANES = 8  # for a table's rows, which are short
 WIDE = 16 if "+avx512f" in FEATURES else 8  # the processor's widest, for dense layers
-HAS_WIDE_UNITS = WIDE == 16 and CPU != "znver4"  # which takes a wide vector in two halves
 
 _ALIGNMENT = 4
 
