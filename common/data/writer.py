@@ -28,6 +28,7 @@ BYTES_PER_FILE = 256 << 20
 
 _JOB_VERSION = 1
 _BYTES_PER_WRITE = 1 << 20
+_VALUES_PER_TASK = 1 << 19  # an encoder's; with fewer, threads spend their time on handing each other the GIL
 
 
 class DatasetWriter:
@@ -69,7 +70,7 @@ class DatasetWriter:
         self._streams: dict[str, _SplitStream] = {}
         self._committed = False
         self._threads = threads_per_rank()
-        self._encoders = ThreadPoolExecutor(self._threads)
+        self._encoders = ThreadPoolExecutor(self._threads + 1)  # one may be waiting for the disk
 
     def __enter__(self) -> DatasetWriter:
         with writing(self._out_dir):
@@ -227,49 +228,58 @@ class _SplitStream:
     rows_per_file: int
     first_number: int  # of the first file in `finished`
     encoders: ThreadPoolExecutor
-    lead: int  # how many records may be with the encoders
+    lead: int  # how many tasks, each of some records, may be with the encoders
 
     def __post_init__(self) -> None:
-        self._record = allocate_rows(self.layout.schema, fmt.ROWS_PER_RECORD)
-        self._record_rows = self._file_rows = self._file_bytes = 0
-        self._encoding: deque[tuple[int, Future[bytes]]] = deque()
+        records = _VALUES_PER_TASK // (fmt.ROWS_PER_RECORD * sum(self.layout.widths)) if self.lead else 1
+        self._task = allocate_rows(self.layout.schema, max(records, 1) * fmt.ROWS_PER_RECORD)
+        self._task_rows = self._file_rows = self._file_bytes = 0
+        self._encoding: deque[tuple[int, Future[list[tuple[int, bytes]]]]] = deque()
         self._unwritten: list[bytes] = []
+        self._syncing: deque[tuple[PartFile, Future[None]]] = deque()  # full files that a crash could still harm
         self._digest = xxhash.xxh3_64()
         self.rows = sum(part.rows for part in self.finished)
 
     @property
     def _path(self) -> Path:
-        return self.directory / f"part-{self.first_number + len(self.finished):05}.tfrecord"
+        return self.directory / f"part-{self.first_number + len(self.finished) + len(self._syncing):05}.tfrecord"
 
     def write(self, rows: Rows) -> Iterator[None]:
         """Yields whenever a file is finished."""
         while len(rows.labels):
             room = self.rows_per_file - self._file_rows - sum(count for count, _ in self._encoding)
-            capacity = min(fmt.ROWS_PER_RECORD, room)
-            count = min(len(rows.labels), capacity - self._record_rows)
-            for buffer, values in zip(self._record, rows):
-                buffer[self._record_rows : self._record_rows + count] = values[:count]
+            capacity = min(len(self._task.labels), room)
+            count = min(len(rows.labels), capacity - self._task_rows)
+            for buffer, values in zip(self._task, rows):
+                buffer[self._task_rows : self._task_rows + count] = values[:count]
             rows = slice_rows(rows, count, None)
-            self._record_rows += count
+            self._task_rows += count
             self.rows += count
-            if self._record_rows == capacity:
+            if self._task_rows == capacity:
                 yield from self._flush(leaving=0 if capacity == room else self.lead)
 
     def finish(self) -> None:
         deque(self._flush(leaving=0), maxlen=0)
         if self._file_rows:
+            self._close_file()
+        while self._syncing:
             self._finish_file()
 
     def _flush(self, leaving: int) -> Iterator[None]:
-        rows, self._record_rows = slice_rows(self._record, 0, self._record_rows), 0
+        rows, self._task_rows = slice_rows(self._task, 0, self._task_rows), 0
         if len(rows.labels) and not self.lead:
             yield from self._append(len(rows.labels), self.layout.encode(rows))
         elif len(rows.labels):
-            self._encoding.append((len(rows.labels), self.encoders.submit(self.layout.encode, rows)))
-            self._record = Rows(*map(np.empty_like, self._record))
+            self._encoding.append((len(rows.labels), self.encoders.submit(self._encode, rows)))
+            self._task = Rows(*map(np.empty_like, self._task))
         while len(self._encoding) > leaving:
-            count, record = self._encoding.popleft()
-            yield from self._append(count, record.result())
+            for count, record in self._encoding.popleft()[1].result():
+                yield from self._append(count, record)
+
+    def _encode(self, rows: Rows) -> list[tuple[int, bytes]]:
+        starts = range(0, len(rows.labels), fmt.ROWS_PER_RECORD)
+        parts = [slice_rows(rows, start, start + fmt.ROWS_PER_RECORD) for start in starts]
+        return [(len(part.labels), self.layout.encode(part)) for part in parts]
 
     def _append(self, rows: int, record: bytes) -> Iterator[None]:
         self._unwritten.append(record)
@@ -279,6 +289,8 @@ class _SplitStream:
         self._file_rows += rows
         self._file_bytes += len(record)
         if self._file_rows == self.rows_per_file or self._file_bytes >= BYTES_PER_FILE:
+            self._close_file()
+        while self._syncing and (not self.lead or self._syncing[0][1].done()):
             self._finish_file()
             yield
 
@@ -287,13 +299,18 @@ class _SplitStream:
         append(self._path, *self._unwritten)
         self._unwritten.clear()
 
-    def _finish_file(self) -> None:
+    def _close_file(self) -> None:
         if self._unwritten:
             self._write_out()
-        sync(self._path)
-        self.finished.append(PartFile(self._path.name, self._file_rows, self._file_bytes, self._digest.hexdigest()))
+        part = PartFile(self._path.name, self._file_rows, self._file_bytes, self._digest.hexdigest())
+        self._syncing.append((part, self.encoders.submit(sync, self._path)))
         self._file_rows = self._file_bytes = 0
         self._digest.reset()
+
+    def _finish_file(self) -> None:
+        part, synced = self._syncing.popleft()
+        synced.result()
+        self.finished.append(part)
 
 
 def _check_rows(rows: Rows, schema: Schema, split: str, first_row: int) -> None:

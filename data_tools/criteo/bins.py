@@ -32,7 +32,7 @@ def _log_bins(counts: np.ndarray, small_bins: np.ndarray, bins: np.ndarray) -> N
         if count >= _SMALL:
             bins[i] = min(5 + int(math.log(np.float64(count)) ** 2), LOG_BINS - 1)
         else:
-            bins[i] = small_bins[np.uint64(0 if math.isnan(count) else max(count, -2) + 3)]
+            bins[i] = small_bins[np.uint64(np.int64(max(np.float32(-2), count)) + 3)] * (count == count)  # 0 for NaN
 
 
 def equal_bins(counts: np.ndarray, lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:

@@ -195,8 +195,9 @@ def _parse(
 
     Cells in Criteo's own spelling, empty ones too, take no branch that depends on them, as none could be predicted.
     """
+    places = columns.astype(np.uint64)  # which spares each cell the test for a negative index
     for i in range(len(rows)):
-        row = rows[i]
+        row, missing = rows[i], 0
         if columns[0] != NO_LABEL:
             start, end = starts[i, columns[0]], ends[i, columns[0]]
             label = _whole_number(data, start, end)
@@ -205,7 +206,7 @@ def _parse(
             elif labelled or not _is_missing(data, start, end):
                 declined[i] |= 1
         for j in range(NUM_COUNTS):
-            start, end = starts[i, columns[1 + j]], ends[i, columns[1 + j]]
+            start, end = starts[i, places[1 + j]], ends[i, places[1 + j]]
             if end >= 8:
                 value, valid = decimal_value(load_word(data, end - 8), end - start)
                 row.counts[j] = np.float32(value) if start < end else np.float32(np.nan)
@@ -217,18 +218,19 @@ def _parse(
                 declined[i] |= 2 << j
         for j in range(NUM_CATEGORIES):
             field = 1 + NUM_COUNTS + j
-            start, end = starts[i, columns[field]], ends[i, columns[field]]
+            start, end = starts[i, places[field]], ends[i, places[field]]
             if end >= 8:
                 value, valid = hex_value(load_word(data, end - 8))
                 valid, empty = valid & (end - start == 8), start == end
                 row.tokens[j] = value * valid
-                row.missing |= empty << j
+                missing |= empty << j
                 if valid | empty:
                     continue
             token, digits = _hex(data, start, end - start)  # by value, so a hash may have lost its leading zeros
             if digits < 16 and 0 < end - start <= 8:
                 row.tokens[j] = token
             elif start == end or _is_missing(data, start, end):
-                row.missing |= 1 << j
+                missing |= 1 << j
             else:
                 declined[i] |= 1 << field
+        row.missing = missing

@@ -7,7 +7,7 @@ from typing import Callable, Iterator
 import numpy as np
 
 NUM_COUNTS, NUM_CATEGORIES = 13, 26
-CHUNK_ROWS = 1 << 12  # rows handled at a time: enough to hide Python, few enough to stay in the cache
+CHUNK_ROWS = 1 << 14  # rows handled at a time: enough to hide Python
 COUNT_NAMES = tuple(f"I{number + 1}" for number in range(NUM_COUNTS))
 CATEGORY_NAMES = tuple(f"C{number + 1}" for number in range(NUM_CATEGORIES))
 

@@ -13,7 +13,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from itertools import accumulate
 from pathlib import Path
-from typing import Iterator, Sequence
+from typing import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -86,34 +86,44 @@ class Spool:
 
     def _append(self, table: RawTable, progress: Progress, bytes_before: int) -> None:
         pending = 0
-        with ThreadPoolExecutor(1) as disk:  # writes one batch while the next is parsed
-            writing: Future[None] = disk.submit(lambda: None)
+        # One batch is written while the next is parsed, and one part is synced while the next is written.
+        with ThreadPoolExecutor(1) as writer, ThreadPoolExecutor(1) as saver:
+            writing: Future[None] = writer.submit(lambda: None)
+            saving = writing
             for rows, cells in read_rows(table, self.bad_rows, True, self._state.next_line, also=()):
                 path = self._path(len(self._state.bounds) - 1)
                 writing.result()
                 if not pending:
                     path.write_bytes(b"")  # an interrupted job may have begun it
-                writing = disk.submit(append, path, rows.view(np.uint8).data)
+                writing = writer.submit(append, path, rows.view(np.uint8).data)
                 pending += len(rows)
                 if pending >= PART_ROWS:
                     writing.result()
-                    self._finish_part(pending, cells.next_line)
+                    saving.result()
+                    saving = saver.submit(self._finish_part(pending, cells.next_line))
                     pending = 0
                 progress.advance(bytes_before + cells.position - progress.done)
             writing.result()
+            saving.result()
         self.file_ends.append(self.rows + pending)
-        self._finish_part(pending, next_line=1)
+        self._finish_part(pending, next_line=1)()
 
-    def _finish_part(self, rows: int, next_line: int) -> None:
-        state = self._state
+    def _finish_part(self, rows: int, next_line: int) -> Callable[[], None]:
+        """Gives the function that makes the part outlive a crash."""
+        state, path = self._state, self._path(len(self._state.bounds) - 1)
         if rows:
-            sync(self._path(len(state.bounds) - 1))
             state.bounds.append(self.rows + rows)
         state.next_line, state.skipped = next_line, self.bad_rows.count
-        draft = self._state_path.with_suffix(".partial")
-        draft.write_text(json.dumps(asdict(state)))
-        sync(draft)
-        draft.replace(self._state_path)
+        text, draft = json.dumps(asdict(state)), self._state_path.with_suffix(".partial")
+
+        def save() -> None:
+            if rows:
+                sync(path)
+            draft.write_text(text)
+            sync(draft)
+            draft.replace(self._state_path)
+
+        return save
 
 
 class JoinedSpools:

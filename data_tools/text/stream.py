@@ -19,7 +19,7 @@ import numpy as np
 from common.base.errors import UserError
 
 MAX_LINE_BYTES = 16 << 20
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 4 << 20  # with less, threads spend their time on handing each other the GIL
 ENCODING_SAMPLE_BYTES = 1 << 20
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp1252"]
 ENCODING_ADVICE = "Name the file's encoding with --encoding, such as gb18030, big5 or latin-1."
