@@ -13,11 +13,10 @@ from typing import Iterator, Sequence
 
 import numpy as np
 
-from common.base.intrinsics import load_word
 from common.base.jit import kernel
 from data_tools.criteo.columns import FEATURE_NAMES, NO_LABEL, find_columns, labelled_columns
 from data_tools.criteo.rows import NUM_CATEGORIES, NUM_COUNTS, RAW_ROW
-from data_tools.criteo.words import decimal_value, hex_value
+from data_tools.criteo.words import EMPTY, UNUSUAL, usual_values
 from data_tools.text.bad_rows import BadRows, quoted
 from data_tools.text.cells import Cells
 from data_tools.text.memory import ArrowTable
@@ -191,13 +190,11 @@ def _parse(
     rows: np.ndarray,
     declined: np.ndarray,
 ) -> None:
-    """Fill `rows`, and set bit f of `declined` where field f could not be read.
-
-    Cells in Criteo's own spelling, empty ones too, take no branch that depends on them, as none could be predicted.
-    """
-    places = columns.astype(np.uint64)  # which spares each cell the test for a negative index
+    """Fill `rows`, and set bit f of `declined` where field f could not be read."""
+    counts = usual_values(data, starts, ends, columns[1 : 1 + NUM_COUNTS], np.bool_(False))
+    tokens = usual_values(data, starts, ends, columns[1 + NUM_COUNTS :], np.bool_(True))
     for i in range(len(rows)):
-        row, missing = rows[i], 0
+        row, missing, marks = rows[i], 0, 0
         if columns[0] != NO_LABEL:
             start, end = starts[i, columns[0]], ends[i, columns[0]]
             label = _whole_number(data, start, end)
@@ -206,31 +203,27 @@ def _parse(
             elif labelled or not _is_missing(data, start, end):
                 declined[i] |= 1
         for j in range(NUM_COUNTS):
-            start, end = starts[i, places[1 + j]], ends[i, places[1 + j]]
-            if end >= 8:
-                value, valid = decimal_value(load_word(data, end - 8), end - start)
-                row.counts[j] = np.float32(value) if start < end else np.float32(np.nan)
-                if valid:
-                    continue
-            count = _whole_number(data, start, end)
-            row.counts[j] = count
-            if start < end and np.isnan(count) and not _is_missing(data, start, end):
-                declined[i] |= 2 << j
+            row.counts[j] = np.float32(np.nan) if counts[i, j] == EMPTY else np.float32(np.int32(counts[i, j]))
+            marks |= counts[i, j]
         for j in range(NUM_CATEGORIES):
-            field = 1 + NUM_COUNTS + j
-            start, end = starts[i, places[field]], ends[i, places[field]]
-            if end >= 8:
-                value, valid = hex_value(load_word(data, end - 8))
-                valid, empty = valid & (end - start == 8), start == end
-                row.tokens[j] = value * valid
-                missing |= empty << j
-                if valid | empty:
-                    continue
-            token, digits = _hex(data, start, end - start)  # by value, so a hash may have lost its leading zeros
-            if digits < 16 and 0 < end - start <= 8:
-                row.tokens[j] = token
-            elif start == end or _is_missing(data, start, end):
-                missing |= 1 << j
-            else:
-                declined[i] |= 1 << field
+            row.tokens[j] = tokens[i, j]
+            missing |= (tokens[i, j] == EMPTY) << j
+            marks |= tokens[i, j]
+        for j in range(NUM_COUNTS if marks & UNUSUAL else 0):
+            if counts[i, j] == UNUSUAL:
+                start, end = starts[i, columns[1 + j]], ends[i, columns[1 + j]]
+                row.counts[j] = count = _whole_number(data, start, end)
+                if np.isnan(count) and not _is_missing(data, start, end):
+                    declined[i] |= 2 << j
+        for j in range(NUM_CATEGORIES if marks & UNUSUAL else 0):
+            if tokens[i, j] == UNUSUAL:
+                field = 1 + NUM_COUNTS + j
+                start, end = starts[i, columns[field]], ends[i, columns[field]]
+                token, digits = _hex(data, start, end - start)  # by value, so a hash may have lost its leading zeros
+                if digits < 16 and 0 < end - start <= 8:
+                    row.tokens[j] = token
+                elif _is_missing(data, start, end):
+                    missing |= 1 << j
+                else:
+                    declined[i] |= 1 << field
         row.missing = missing
