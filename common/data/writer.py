@@ -28,6 +28,7 @@ BYTES_PER_FILE = 256 << 20
 
 _JOB_VERSION = 1
 _BYTES_PER_WRITE = 1 << 20
+_BYTES_SYNCED_ASIDE = 16 << 20  # a smaller file is waited for
 _VALUES_PER_TASK = 1 << 19  # an encoder's; with fewer, threads spend their time on handing each other the GIL
 
 
@@ -290,7 +291,7 @@ class _SplitStream:
         self._file_bytes += len(record)
         if self._file_rows == self.rows_per_file or self._file_bytes >= BYTES_PER_FILE:
             self._close_file()
-        while self._syncing and (not self.lead or self._syncing[0][1].done()):
+        while self._syncing and (self._syncing[0][0].bytes < _BYTES_SYNCED_ASIDE or self._syncing[0][1].done()):
             self._finish_file()
             yield
 

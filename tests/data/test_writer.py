@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -86,11 +87,30 @@ def test_changed_encoding_file_is_found(out):
         dataset.manifest.check_encoding_files(dataset.encoding_dir)
 
 
-def test_files_roll_over_by_size(out, monkeypatch):
+@pytest.mark.parametrize("threads", [1, 3])
+def test_files_roll_over_by_size(out, monkeypatch, threads):
+    monkeypatch.setattr(writer_module, "threads_per_rank", lambda: threads)
     monkeypatch.setattr(writer_module, "BYTES_PER_FILE", 40_000)
     dataset = write_dataset(out, PLAIN, ROWS)
     assert [part.rows for part in dataset.manifest.splits["train"]] == [2048, 2048, 1904]
     assert_rows_equal(read_all(dataset.splits["train"]), ROWS)
+
+
+def test_writing_goes_on_while_a_large_file_is_synced_which_counts_only_then(out, monkeypatch):
+    disk = threading.Event()
+    monkeypatch.setattr(writer_module, "threads_per_rank", lambda: 2)
+    monkeypatch.setattr(writer_module, "_BYTES_SYNCED_ASIDE", 0)
+    monkeypatch.setattr(writer_module, "sync", lambda path: disk.wait(60))
+    with DatasetWriter(out, kind="sample", rows_per_file=2048) as writer:
+        writer.start(PLAIN)
+        writer.write("train", ROWS)
+        done = writer.rows_done("train")
+        disk.set()
+        writer.write("test", ROWS)
+        manifest = writer.commit({})
+    assert done == 0
+    assert [part.rows for part in manifest.splits["train"]] == [2048, 2048, 1904]
+    assert_rows_equal(read_all(open_dataset(out).splits["train"]), ROWS)
 
 
 def test_killed_job_continues_to_the_same_bytes(out, unbroken):
