@@ -155,22 +155,30 @@ class _Emitter:
         builder, kind = self._builder, self._stored_kind(dtype)
         value = builder.zext(value, kind) if dtype == np.bool_ else value
 
-        def whole() -> None:
-            builder.store(value, builder.inttoptr(self._address(array, dtype.itemsize), kind.as_pointer()), align=1)
+        def first(count: int) -> None:
+            part = shuffle(builder, value, value, list(range(count)))
+            builder.store(part, builder.inttoptr(self._address(array, dtype.itemsize), part.type.as_pointer()), align=1)
 
         def masked() -> None:
             name, place = self._masked(array, dtype, "store", "scatter")
             call(builder, name, ir.VoidType(), [value, place, _I32(1), self._mask()])
 
-        if (kind.count > 1 and self._nest.strides[array][-1] != 1) or isinstance(self._left, ir.Constant):
+        def rest() -> None:
+            """A masked store is slow on AMD, and needless where the count is known."""
+            return first(self._nest.inner[-1] % kind.count) if self._nest.inner else masked()
+
+        if kind.count > 1 and self._nest.strides[array][-1] != 1:
             masked()
         elif self._left is None:
-            whole()
-        else:  # a masked store is slow on AMD
-            with builder.if_else(builder.icmp_signed(">=", self._left, _I64(kind.count)), likely=True) as branches:
-                for branch, emit in zip(branches, (whole, masked)):
-                    with branch:
-                        emit()
+            first(kind.count)
+        elif isinstance(self._left, ir.Constant):
+            rest()
+        else:
+            with builder.if_else(builder.icmp_signed(">=", self._left, _I64(kind.count)), likely=True) as (whole, part):
+                with whole:
+                    first(kind.count)
+                with part:
+                    rest()
 
     def _masked(self, array: int, dtype: np.dtype, neighbouring: str, apart: str) -> tuple[str, Any]:
         """The name of the intrinsic that reaches this array's lanes, and the place to give it."""
