@@ -76,10 +76,12 @@ def _check_flags(recipe: Recipe, args: argparse.Namespace) -> None:
         raise UserError("training needs --data DIR (see `mxzoo prepare`) and --out RUN")
     if given.get("preset", options.AUTO) != options.AUTO:
         options.resolve(recipe, argparse.Namespace(preset=given["preset"]), {})
+    inherits = given.get("continue_from") or os.path.exists(given["out"])  # an earlier run may supply what a flag needs
+    flags, environment = ({"set": getattr(args, "set", None)}, {}) if inherits else (vars(args), dict(os.environ))
     refusals = []
     for preset in (options.PUBLISHED, *recipe.presets):  # the type of a value may depend on the preset
         try:
-            options.resolve(recipe, argparse.Namespace(preset=preset, set=getattr(args, "set", None)), {})
+            options.resolve(recipe, argparse.Namespace(**{**flags, "preset": preset}), environment)
             return
         except UserError as error:
             refusals.append(error)

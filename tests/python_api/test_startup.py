@@ -31,6 +31,8 @@ REFUSALS = {
     f"{TRAIN} --preset huge": "no preset 'huge'",
     f"{TRAIN} --set dropuot=0.1": "did you mean 'dropout'",
     f"{TRAIN} --set dropout=much": "--set dropout must be",
+    f"{TRAIN} --merge-tables": "needs USE_DYNAMIC_EXPANSION",
+    f"{TRAIN} --cache-mode DDR --dynamic-expansion": "live on the device",
     "train deepfm --data d": "needs --data DIR",
     "train deepfn --data d --out r": "no model 'deepfn'",
     "predict r raw --out s --eval-batch-size x": "--eval-batch-size must be",
