@@ -19,10 +19,10 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import ROOT, cpu_model
+from benchmarks.processes import MXZOO
 
-_MXZOO = [sys.executable, "-m", "run_scripts.cli"]
 _COLUMNS = "user,item,daytime,weekday,isweekend,homework,cost,weather,country,city"
-_FLAGS = ["--preset bars", "--preset bars --mixed-precision", "--preset frappe"]
+_FLAGS = ["--preset bars", "--preset frappe"]
 
 
 def _run(*command: Any) -> str:
@@ -37,8 +37,8 @@ def _ours(files: list[Path], flags: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
         data, out = Path(folder, "data"), Path(folder, "run")
         splits = [files[0], "--valid-file", files[1], "--test-file", files[2], "--min-count", 1]
-        _run(*_MXZOO, "prepare", "table", *splits, "--label", "label", "--categorical", _COLUMNS, "--out", data)
-        _run(*_MXZOO, "train", "deepfm", "--data", data, "--out", out, "--importance-rows", 0, *flags.split())
+        _run(*MXZOO, "prepare", "table", *splits, "--label", "label", "--categorical", _COLUMNS, "--out", data)
+        _run(*MXZOO, "train", "deepfm", "--data", data, "--out", out, "--importance-rows", 0, *flags.split())
         return float(json.loads((out / "metrics.json").read_bytes())["auc"])
 
 

@@ -13,7 +13,7 @@ import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Callable, Mapping
+from typing import Any, Callable, Iterable, Mapping
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -68,8 +68,11 @@ def race(contenders: Mapping[str, Contender], warm_up: int, steps: int, rounds: 
 
 
 def time_ratio(slow: Contender, fast: Contender, factor: float = 1) -> str:
-    """The median of the rounds' ratios, and their range."""
-    ratios = sorted(factor * a / b for a, b in zip(slow.seconds, fast.seconds))
+    return median_and_range(factor * a / b for a, b in zip(slow.seconds, fast.seconds))
+
+
+def median_and_range(of_rounds: Iterable[float]) -> str:
+    ratios = sorted(of_rounds)
     return f"{statistics.median(ratios):.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})"
 
 

@@ -10,6 +10,8 @@ import tempfile
 import time
 from typing import Mapping, NamedTuple, Sequence
 
+from benchmarks.harness import median_and_range
+
 MXZOO = [sys.executable, "-m", "run_scripts.cli"]
 
 
@@ -44,6 +46,4 @@ def print_costs(costs: Mapping[str, Sequence[Cost]]) -> None:
 
 
 def time_ratio(first: Sequence[Cost], second: Sequence[Cost]) -> str:
-    """The median of the rounds' ratios, and their range."""
-    ratios = sorted(a.seconds / b.seconds for a, b in zip(first, second))
-    return f"{statistics.median(ratios):.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+    return median_and_range(a.seconds / b.seconds for a, b in zip(first, second))

@@ -20,6 +20,7 @@ from common.config import options
 from common.data.dataset import open_dataset
 from common.data.schema import DENSE_KINDS
 from common.modeling.catalog import load_recipe
+from common.portable.engine.lanes import HAS_BFLOAT16
 
 _ROWS = 1 << 18  # no row comes twice in the usual rounds, so new keys keep arriving
 _ROWS_A_ROUND = {256: 1 << 13, 4096: 1 << 14}
@@ -30,7 +31,7 @@ class Case(NamedTuple):
     model: str
     workload: Callable[[Path, int], Path]
     flags: str = ""  # beside the published recipe
-    mixed_precision: bool = False  # is timed as well
+    mixed_precision: bool = False  # is timed as well, on a CPU that has the instructions
 
 
 CASES = {
@@ -52,7 +53,7 @@ def contenders(case: Case, data: Path, batch: int, fuxictr: str | None) -> dict[
         "stock": Contender("stock:training", given),
         "products": Contender("stock:matrix_products", given),
     }
-    if case.mixed_precision:
+    if case.mixed_precision and HAS_BFLOAT16:
         field["mixed precision"] = Contender("zoo:training", {**given, "flags": [*flags, "--mixed-precision"]})
     if fuxictr:
         parser = argparse.ArgumentParser()
@@ -80,7 +81,7 @@ def _row(case: Case, batch: int, field: dict[str, Contender]) -> str:
     cells = [case.title, str(batch), f"{ours.milliseconds:.1f}", time_ratio(field["stock"], ours)]
     cells.append(time_ratio(field["FuxiCTR"], ours) if "FuxiCTR" in field else "")
     cells.append(time_ratio(ours, field["products"]))
-    cells.append(time_ratio(ours, field["mixed precision"]) if case.mixed_precision else "")
+    cells.append(time_ratio(ours, field["mixed precision"]) if "mixed precision" in field else "")
     return f"| {' | '.join(cells)} |"
 
 
