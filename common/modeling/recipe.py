@@ -20,7 +20,7 @@ _BARS = {
     "plateau_patience": 1,
     "early_stopping": 2,
 }
-# A set length, with which DeepFM reaches BARS's AUC on Frappe_x1's validation split.
+# A set length, chosen on Frappe_x1's validation split.
 _SHORT = {
     "learning_rate": 0.006,
     "sparse_learning_rate": 0.002,

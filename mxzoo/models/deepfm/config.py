@@ -30,6 +30,10 @@ recipe = mz.Recipe(
             {"numeric": "both", "emb_dim": 8, "emb_stddev": 0.001, "hidden_units": [128, 64], "dropout": 0.2},
         ),
         "bars": _bars,
-        "frappe": _bars.shortened(hidden_units=[128, 128]),
+        "frappe": _bars.shortened(
+            {"learning_rate": 0.003, "sparse_learning_rate": 0.001, "batch_size": 4096, "epochs": 20},
+            emb_dim=16,
+            hidden_units=[128, 128],
+        ),
     },
 )

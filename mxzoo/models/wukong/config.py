@@ -41,7 +41,7 @@ recipe = mz.Recipe(
             },
         ),
         "frappe": mz.Preset.like_bars({"table_l2": 0.05, "batch_norm": True}).shortened(
-            {"epochs": 14, "average_decay": 0.99},
+            {"epochs": 14, "sparse_learning_rate": 0.004, "average_decay": 0.99},
             emb_dim=48,
             emb_stddev=1e-4,
             blocks=1,
