@@ -6,8 +6,6 @@ The products of a set v are (v_i W) * v_j, for all i < j.
 
 from __future__ import annotations
 
-from itertools import combinations
-
 import mxzoo as mz
 from mxzoo import layers, tf
 
@@ -37,14 +35,15 @@ def _reweighted(net: mz.Network, fields: tf.Tensor, ratio: int) -> tf.Tensor:
 
 
 def _bilinear(net: mz.Network, name: str, fields: tf.Tensor, sharing: str) -> tf.Tensor:
-    """[batch, pairs * emb_dim]. With the batch as the last axis, picking a field copies one block of memory."""
+    """[batch, pairs * emb_dim]. A field's pairs are with the fields after it, so slices serve in place of a gather."""
     _, count, dim = fields.shape.as_list()
-    firsts, seconds = (list(places) for places in zip(*combinations(range(count), 2)))
-    matrices = {"pair": len(firsts), "field": count, "all": 1}[sharing]
+    partners = list(range(count - 1, 0, -1))
+    matrices = {"pair": sum(partners), "field": count, "all": 1}[sharing]
     w = net.variable(f"{name}/kernel", [matrices, dim, dim], layers.glorot_normal)
-    v = tf.reshape(tf.transpose(layers.flatten(fields)), [count, dim, -1])
-    if sharing == "pair":
-        left = tf.matmul(w, tf.gather(v, firsts), transpose_a=True)
-    else:
-        left = tf.gather(tf.matmul(w, v, transpose_a=True), firsts)
-    return tf.transpose(tf.reshape(left * tf.gather(v, seconds), [len(firsts) * dim, -1]))
+    kernels = [w] * count if sharing == "all" else tf.split(w, partners if sharing == "pair" else count)
+    products = []
+    for field, kernel, later in zip(tf.unstack(fields, axis=1), kernels, partners):
+        side_by_side = tf.reshape(tf.transpose(kernel, [1, 0, 2]), [dim, -1])
+        left = tf.reshape(tf.matmul(field, side_by_side), [-1, int(kernel.shape[0]), dim])
+        products.append(layers.flatten(left * fields[:, -later:]))
+    return layers.join(*products)
