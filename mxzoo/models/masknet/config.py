@@ -47,7 +47,10 @@ recipe = mz.Recipe(
         ),
         "bars": _bars,
         "frappe": _bars.shortened(
-            {"table_l2": 0.05, "average_decay": 0.99}, emb_dim=20, mask_ratio=0.5, hidden_units=[128]
+            {"learning_rate": 0.003, "sparse_learning_rate": 0.001, "table_l2": 0.05, "average_decay": 0.99},
+            emb_dim=20,
+            mask_ratio=0.5,
+            hidden_units=[128],
         ),
     },
 )
