@@ -150,6 +150,7 @@ def test_a_run_can_change_its_cache_mode_at_any_checkpoint(generated_data, unbro
     assert_same_state(saved_state(copy), saved_state(unbroken))
 
 
+@pytest.mark.device
 def test_checkpoints_move_between_the_back_ends(generated_data, tmp_path):
     """Without dropout, whose masks differ between the two."""
 

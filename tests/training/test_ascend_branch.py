@@ -16,6 +16,8 @@ from tests.runs import assert_same_state, metrics, mxzoo, saved_state
 from tests.training import driver
 from tests.training.test_boundaries import VENDOR
 
+pytestmark = pytest.mark.device
+
 STEPS = ("--batch-size", 48, "--max-steps", 13, "--eval-steps", 2)  # which is no multiple of the device's loop
 SMALL = ("--set", "hidden_units=16", "--set", "dropout=0")
 FAAE = ("--faae", "--access-threshold", 30, "--eviction-threshold", 2, "--evict-every", 10)
