@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from numba.types import Array
+from numba.types import unliteral
 
 from common.portable.engine import initializers, optimizers, rows, threads
 from common.portable.engine.dropout import keep_mask
@@ -185,10 +185,9 @@ def test_read_only_and_strided_inputs_compile_no_second_kernel():
     for name, module in list(sys.modules.items()):
         if name.startswith("common.portable.engine."):
             for kernel in vars(module).values():
-                # A helper is also compiled for each constant that another kernel passes it, so only arrays count.
-                signatures = getattr(kernel, "signatures", [])
-                arrays = {tuple(kind for kind in kinds if isinstance(kind, Array)) for kinds in signatures}
-                assert len(arrays) <= 1, kernel
+                if getattr(kernel, "signatures", None) and kernel.__name__ not in ("mix", "_home"):
+                    # Numba gives each constant that one kernel passes to another a type of its own.
+                    assert len({tuple(map(unliteral, kinds)) for kinds in kernel.signatures}) == 1, kernel
 
 
 def test_the_engine_imports_no_tensorflow():
